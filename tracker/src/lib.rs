@@ -1,6 +1,8 @@
 //! The library behind the `tracker` binary. Programs talk to the agent over its socket, so
 //! [`main`] is the only public item.
 
+#[allow(dead_code)]
+mod classify;
 mod cli;
 
 /// Runs the command line of this process.
