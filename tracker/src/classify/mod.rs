@@ -3,5 +3,18 @@
 //! Process text is bytes of any length and content. Rules match the text as it is; whatever is
 //! shown passes through [`redact`], and through [`escape`] on its way to a terminal or a log.
 
+pub mod assistant;
+pub mod cgroup;
 pub mod escape;
+pub mod invocation;
+pub mod label;
+pub mod mcp;
 pub mod redact;
+pub mod word_rule;
+
+/// The ways that a command line reaches us: as separate arguments, and as a rewritten title
+/// with the padding that the rewrite leaves behind.
+#[cfg(test)]
+fn argv_forms(line: &str) -> [Vec<&str>; 3] {
+    [line.split(' ').collect(), vec![line], vec![line, "", ""]]
+}
