@@ -1,1 +1,58 @@
-//! Support for the end-to-end tests.
+//! The harness of the end-to-end tests, which drive the built binary on real Linux processes.
+//!
+//! A topic is a module of `e2e/` that adds its tests to the [`Suite`], each with its [`Need`]s:
+//!
+//! ```text
+//! pub fn tests(suite: &mut Suite) {
+//!     suite.per_source(stops_a_daemon).needs([Need::Program("setsid")]);
+//! }
+//!
+//! fn stops_a_daemon(source: Source) {
+//!     let agent = Agent::start(source);
+//!     let mark = Mark::job();
+//!     let judge = Judge::finished(sh("setsid sleep 600 &").mark(&mark));
+//!     agent.tracker(["reap", "--marker", &mark.arg()]).run().exits(0);
+//!     judge.assert_empty();
+//! }
+//! ```
+//!
+//! Each test is a process of its own under a supervisor. However the test or the runner ends, the
+//! supervisor kills the test's descendants and removes its mounts, [`Cgroup`]s and [`scratch`]
+//! directory. That directory is the working directory and `HOME`. `tracker` and `fixture` are on
+//! `PATH`, where any [`User`] may run them. No built-in marker is set, and `TRACKER_SOCKET` is
+//! `none`, so a command works alone unless it is pointed at a private [`Agent`].
+//!
+//! | variable | effect |
+//! | --- | --- |
+//! | `TRACKER_BIN`, `TRACKER_FIXTURE_BIN` | the binaries, if they are not beside the test binary |
+//! | `TRACKER_TEST_SLOWDOWN` | multiplies every time limit, for emulated machines |
+//! | `CI=true` | a test whose needs are not met fails instead of being ignored |
+
+mod agent;
+mod bystander;
+mod cgroup;
+mod client;
+mod command;
+mod install;
+mod judge;
+mod mark;
+mod need;
+pub mod peers;
+pub mod procfs;
+mod sandbox;
+mod suite;
+mod wait;
+
+pub use agent::{Agent, AgentBuilder, Source};
+pub use bystander::Bystander;
+pub use cgroup::Cgroup;
+pub use client::{Client, Framing, pids};
+pub use command::{CommandExt, Finished, User, fixture, sh, tracker};
+pub use judge::Judge;
+pub use mark::{Mark, fresh};
+pub use need::Need;
+pub use rustix::process::Signal;
+pub use sandbox::{bin, checkout, scratch, write_file};
+pub use serde_json::{Value, json};
+pub use suite::Suite;
+pub use wait::{patience, read_pid, wait_for, wait_until};

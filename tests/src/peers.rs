@@ -1,0 +1,26 @@
+//! Real peers from PyPI and npm, installed into `target/peers` on first use.
+//!
+//! A test that uses one is `slow()`, and needs the checkout and `python3` or `npm`.
+
+use std::path::PathBuf;
+use std::{env, io};
+
+use crate::install::Installer;
+use crate::sandbox::{REAL_HOME, checkout};
+
+/// A virtual environment with these `name==version` packages. Its programs are in `bin/`.
+pub fn pypi(packages: &[&str]) -> PathBuf {
+    install(|installer| installer.pypi(packages))
+}
+
+/// A directory whose `node_modules` holds these `name@version` packages.
+pub fn npm(packages: &[&str]) -> PathBuf {
+    install(|installer| installer.npm(packages))
+}
+
+fn install(action: impl FnOnce(Installer) -> io::Result<PathBuf>) -> PathBuf {
+    let root = &checkout().join("target/peers");
+    let home = &env::var_os(REAL_HOME).expect("called inside a test");
+    action(Installer { root, home })
+        .unwrap_or_else(|error| panic!("cannot install a peer: {error}"))
+}
