@@ -1,1 +1,31 @@
-fn main() {}
+//! The project's chores: `cargo xtask --help`.
+
+mod debian;
+mod lint;
+mod shell;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Set up what is missing, then run the unit and end-to-end tests
+    Test(test::Options),
+    /// Lint the Python, JavaScript and shell files that git tracks
+    Lint,
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Test(options) => test::run(options),
+        Task::Lint => lint::run(),
+    };
+    if let Err(error) = result {
+        eprintln!("xtask: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,62 @@
+//! The programs that the tests and linters take from Debian's packages.
+
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{self, as_root, is_on_path};
+
+/// A program, and the package that holds it.
+pub type Program = (&'static str, &'static str);
+
+pub const FOR_TESTS: &[Program] = &[
+    ("bash", "bash"),
+    ("node", "nodejs"),
+    ("npm", "npm"),
+    ("perl", "perl"),
+    ("python3", "python3"),
+    ("ssh-agent", "openssh-client"),
+    ("tmux", "tmux"),
+    ("unshare", "util-linux"),
+];
+
+pub const FOR_LINT: &[Program] = &[
+    ("node", "nodejs"),
+    ("npm", "npm"),
+    ("python3", "python3"),
+    ("shellcheck", "shellcheck"),
+];
+
+/// Installs the packages of the programs that are missing. The error names them.
+pub fn install(programs: &[Program]) -> Result<()> {
+    let missing = programs.iter().filter(|(program, _)| !is_on_path(program));
+    let mut packages: Vec<_> = missing.map(|(_, package)| *package).collect();
+    if !python_makes_venvs() {
+        packages.push("python3-venv");
+    }
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let names = packages.join(" ");
+    eprintln!("installing {names}");
+    apt_install(&packages).with_context(|| format!("these Debian packages are missing: {names}"))
+}
+
+fn python_makes_venvs() -> bool {
+    let mut import = shell::command("python3");
+    import
+        .args(["-c", "import ensurepip"])
+        .stderr(Stdio::null());
+    import.status().is_ok_and(|status| status.success())
+}
+
+fn apt_install(packages: &[&str]) -> Result<()> {
+    ensure!(is_on_path("apt-get"), "this machine has no apt-get");
+    let apt_get = |args: &[&str]| {
+        let mut apt = as_root("env");
+        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        shell::read(apt.args(["-o", "DPkg::Lock::Timeout=300"]).args(args)).map(drop)
+    };
+    apt_get(&["update"])?;
+    apt_get(&[&["install", "--no-install-recommends"], packages].concat())
+}
