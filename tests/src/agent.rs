@@ -8,8 +8,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use serde_json::{Value, json};
 
 use crate::{
-    Client, CommandExt, Framing, Mark, Need, Signal, User, bin, fresh, pids, procfs, scratch,
-    tracker, wait_for, wait_until,
+    Client, CommandExt, Finished, Framing, Mark, Need, Signal, User, bin, fresh, pids, procfs,
+    scratch, tracker, wait_for, wait_until,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -301,6 +301,38 @@ impl Agent {
     #[track_caller]
     pub fn members(&self, mark: &Mark) -> Vec<u32> {
         pids(&self.call("processes.list", json!({"marker": mark.json()}))["processes"])
+    }
+
+    /// The agent's entry for one live process.
+    #[track_caller]
+    pub fn process(&self, pid: u32) -> Value {
+        let list = self.call("processes.list", json!({"under": pid}));
+        let mut processes = list["processes"].as_array().expect("a list").iter();
+        processes
+            .find(|process| process["pid"] == pid)
+            .expect("the agent lists it")
+            .clone()
+    }
+
+    /// `tracker reap --json` on a job, with a short grace.
+    #[track_caller]
+    pub fn reap(&self, mark: &Mark) -> Finished {
+        self.tracker([
+            "reap",
+            "--json",
+            "--grace",
+            "300ms",
+            "--marker",
+            &mark.arg(),
+        ])
+        .run()
+    }
+
+    /// `tracker check --json` on a job.
+    #[track_caller]
+    pub fn check(&self, mark: &Mark) -> Finished {
+        self.tracker(["check", "--json", "--marker", &mark.arg()])
+            .run()
     }
 }
 

@@ -122,3 +122,16 @@ pub fn pids(list: &Value) -> Vec<u32> {
     pids.sort_unstable();
     pids
 }
+
+/// The pid and reason of each entry of `survivors` or `spared`, by rising pid.
+#[track_caller]
+pub fn reasons(list: &Value) -> Vec<(u32, &str)> {
+    let reason_of = |pid: u32| {
+        let left = list.as_array()?.iter().find(|left| left["pid"] == pid)?;
+        left["reason"].as_str()
+    };
+    pids(list)
+        .into_iter()
+        .map(|pid| (pid, reason_of(pid).expect("a reason")))
+        .collect()
+}

@@ -9,7 +9,10 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::{ptr, thread};
 
-use crate::{Finished, Signal, bin, procfs, wait_for, wait_until};
+use crate::{
+    CommandExt as _, Finished, Mark, Signal, bin, fixture, fresh, procfs, read_pid, wait_for,
+    wait_until,
+};
 
 /// A subreaper (`fixture judge`) that is the parent of one command. Nothing that the command starts
 /// can leave it, and it kills whatever is left when dropped. It has the command's user, but not
@@ -55,6 +58,21 @@ impl Judge {
             Some(0),
             "the command under the judge failed"
         );
+        judge
+    }
+
+    /// Starts a job of one idle process, and waits until it runs.
+    #[track_caller]
+    pub fn idle(mark: &Mark) -> Self {
+        Self::idle_with(|command| command.mark(mark))
+    }
+
+    /// Starts `fixture idle` with the given arguments, environment or user, and waits until it runs.
+    #[track_caller]
+    pub fn idle_with(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let ready = fresh();
+        let judge = Self::spawn(prepare(&mut fixture(["idle", "--ready", &ready])));
+        read_pid(ready);
         judge
     }
 

@@ -16,6 +16,8 @@ pub enum Need {
     Cgroups,
     /// A program on `PATH`. `xtask/src/debian.rs` names the package that holds it.
     Program(&'static str),
+    /// A file of the kernel's, such as `/dev/fuse`.
+    File(&'static str),
     /// The source tree, which a VM lacks.
     Checkout,
 }
@@ -48,6 +50,7 @@ impl Need {
                     name,
                 )
             }
+            Self::File(path) => require(Path::new(path).exists(), path),
             Self::Checkout => require(
                 sandbox::checkout().join("Cargo.toml").exists(),
                 "the source tree",

@@ -11,10 +11,12 @@ pub type Program = (&'static str, &'static str);
 
 pub const FOR_TESTS: &[Program] = &[
     ("bash", "bash"),
+    ("faketime", "faketime"),
     ("node", "nodejs"),
     ("npm", "npm"),
     ("perl", "perl"),
     ("python3", "python3"),
+    ("setpriv", "util-linux"),
     ("ssh-agent", "openssh-client"),
     ("tmux", "tmux"),
     ("unshare", "util-linux"),
