@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod check_install;
 mod debian;
 mod lint;
 mod shell;
@@ -16,12 +17,15 @@ enum Task {
     Test(test::Options),
     /// Lint the Python, JavaScript and shell files that git tracks
     Lint,
+    /// Install the last commit from git and from its package, and test each binary
+    CheckInstall(check_install::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(options) => test::run(options),
         Task::Lint => lint::run(),
+        Task::CheckInstall(options) => check_install::run(options),
     };
     if let Err(error) = result {
         eprintln!("xtask: {error:#}");
