@@ -7,6 +7,9 @@ use std::process::{Command, Stdio};
 use tracker_tests::*;
 
 pub fn tests(suite: &mut Suite) {
+    suite
+        .test(a_stuck_process_holds_its_lock)
+        .needs([Need::Root]);
     suite.test(judge_sees_an_escapee_and_how_it_ends);
     suite.test(judge_kills_what_is_left);
     suite.test(bystander_notices_a_signal).needs([Need::Root]);
@@ -75,4 +78,12 @@ fn supervisor_cleans_up_when_the_runner_dies() {
     judge.wait();
     judge.assert_empty();
     assert!(!inner.exists() && !cgroup.dir.exists());
+}
+
+fn a_stuck_process_holds_its_lock() {
+    let stuck = Stuck::start(&Mark::job());
+    let pid = stuck.pid();
+    assert!(stuck.hangs());
+    drop(stuck);
+    assert!(!procfs::is_live(pid));
 }
