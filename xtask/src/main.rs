@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod build_ebpf;
 mod check_install;
 mod debian;
 mod lint;
@@ -13,6 +14,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build the probe object that the tracker crate embeds
+    BuildEbpf(build_ebpf::Options),
     /// Set up what is missing, then run the unit and end-to-end tests
     Test(test::Options),
     /// Lint the Python, JavaScript and shell files that git tracks
@@ -23,6 +26,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
+        Task::BuildEbpf(options) => build_ebpf::run(&options),
         Task::Test(options) => test::run(options),
         Task::Lint => lint::run(),
         Task::CheckInstall(options) => check_install::run(options),

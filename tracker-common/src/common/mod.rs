@@ -1,0 +1,16 @@
+//! This code runs in the kernel too, so every loop has a fixed bound and nothing can panic.
+
+mod lifetime;
+mod lineage;
+mod records;
+mod repeat;
+mod rules;
+mod settings;
+mod value;
+
+pub use lineage::*;
+pub use records::*;
+pub use repeat::repeat;
+pub use rules::*;
+pub use settings::*;
+pub use value::*;

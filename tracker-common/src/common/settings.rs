@@ -1,0 +1,37 @@
+//! Constants that the loader writes into the probes.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Where the running kernel keeps the members that the probes read, named `struct_member`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Offsets {
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_start_boottime: u32,
+    pub task_group_leader: u32,
+    pub task_real_parent: u32,
+    pub task_signal: u32,
+    pub task_mm: u32,
+    pub task_comm: u32,
+    pub task_cgroups: u32,
+    pub task_exit_code: u32,
+    pub signal_live: u32,
+    pub signal_flags: u32,
+    pub signal_group_exit_code: u32,
+    pub mm_env_start: u32,
+    pub mm_env_end: u32,
+    pub css_set_dfl_cgrp: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_node_id: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Settings {
+    pub offsets: Offsets,
+    /// How many entries of `MARKS` and `OWNERS` together one user may hold.
+    pub records_per_user: u32,
+    /// 1 to follow only the processes in the map and their descendants, as `tracker run` does.
+    pub only_descendants: u32,
+}

@@ -1,0 +1,161 @@
+//! The maps and constants, and safe ways into them. The loader sets the sizes given as 1.
+
+use core::hint::black_box;
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use tracker_common::{
+    Carried, Counters, Entry, Exec, MAX_NESTED_MARKS, MarkEvent, MarkId, MarkRecord, Meta,
+    Ownership, ProcessEvent, Rules, Settings, kind,
+};
+
+use crate::environment::Window;
+use crate::marks;
+use crate::task::Task;
+
+const MAX_USERS: u32 = 16_384;
+
+#[map]
+pub static PROCESSES: HashMap<u32, Entry> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+#[map]
+pub static MARKS: HashMap<MarkId, MarkRecord> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+#[map]
+pub static OWNERS: HashMap<Ownership, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+/// By uid, the marks and owners ever stored. Only the probes write it.
+#[map]
+pub static CHARGED: HashMap<u32, u64> = HashMap::with_max_entries(MAX_USERS, BPF_F_NO_PREALLOC);
+/// By uid, how many of those are gone again. Only the agent writes it.
+#[map]
+pub static REFUNDED: HashMap<u32, u64> = HashMap::with_max_entries(MAX_USERS, BPF_F_NO_PREALLOC);
+#[map]
+static COUNTERS: Array<Counters> = Array::with_max_entries(1, 0);
+/// Only the agent uses it.
+#[map]
+static META: Array<Meta> = Array::with_max_entries(1, 0);
+#[map]
+static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
+/// The agent changes the rules by filling the slot that is not in use, then making it the active one.
+#[map]
+static RULES: Array<Rules> = Array::with_max_entries(2, 0);
+#[map]
+static ACTIVE_RULES: Array<u32> = Array::with_max_entries(1, 0);
+/// One slot a probe: probes can preempt each other, but never themselves.
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(kind::MARK, 0);
+
+// SAFETY: it is plain data, for which zero is valid.
+#[unsafe(no_mangle)]
+static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// `black_box` stops the compiler from folding in the zeros that the loader replaces.
+#[inline(always)]
+pub fn settings() -> &'static Settings {
+    black_box(&SETTINGS)
+}
+
+#[inline(always)]
+pub fn rules() -> Option<&'static Rules> {
+    RULES.get(*ACTIVE_RULES.get(0)?)
+}
+
+/// Working memory, for what does not fit on a 512-byte stack.
+#[repr(C)]
+pub struct Scratch {
+    pub event: ProcessEvent,
+    pub exec: Exec,
+    pub mark_event: MarkEvent,
+    pub window: Window,
+}
+
+#[inline(always)]
+pub fn scratch(probe: u32) -> Option<&'static mut Scratch> {
+    // SAFETY: the slot belongs to this probe on this CPU.
+    SCRATCH
+        .get_ptr_mut(probe)
+        .map(|scratch| unsafe { &mut *scratch })
+}
+
+#[inline(always)]
+pub fn get<K, V>(map: &HashMap<K, V>, key: &K) -> Option<&'static mut V> {
+    // SAFETY: the values are plain data, and stay allocated while a probe runs.
+    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
+}
+
+/// The entry of this process, never that of an earlier one with its pid.
+#[inline(always)]
+pub fn stored_entry(leader: Task) -> Option<&'static mut Entry> {
+    let id = leader.id();
+    get(&PROCESSES, &id.pid).filter(|entry| entry.start == id.start || entry.id() == id.coarse())
+}
+
+#[inline(always)]
+pub fn increment(count: &mut u64) {
+    // SAFETY: map values are aligned to eight bytes.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(count, 1) };
+}
+
+#[derive(Clone, Copy)]
+pub enum Counter {
+    LostEvents,
+    UnstoredProcesses,
+    UnstoredMarks,
+    PastLimit,
+}
+
+impl Counter {
+    #[inline(always)]
+    fn count(self) -> Option<&'static mut u64> {
+        // SAFETY: as in `get`.
+        let counters = unsafe { &mut *COUNTERS.get_ptr_mut(0)? };
+        Some(match self {
+            Self::LostEvents => &mut counters.lost_events,
+            Self::UnstoredProcesses => &mut counters.unstored_processes,
+            Self::UnstoredMarks => &mut counters.unstored_marks,
+            Self::PastLimit => &mut counters.past_limit,
+        })
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> u64 {
+        self.count().map_or(0, |count| *count)
+    }
+
+    /// Returns the count before.
+    #[inline(always)]
+    pub fn add(self) -> u64 {
+        self.count().map_or(0, |count| {
+            let before = *count;
+            increment(count);
+            before
+        })
+    }
+}
+
+/// Puts `event` on the ring, or counts it as lost for the host and for each of its marks.
+#[inline(always)]
+pub fn send(event: &mut ProcessEvent, kind: u32) -> Option<()> {
+    if event.entry.flags & Entry::UNSTORED != 0 && settings().only_descendants != 0 {
+        return None;
+    }
+    event.kind = kind;
+    let marks = (event.entry.mark_count as usize).min(MAX_NESTED_MARKS);
+    let len = ProcessEvent::HEADER_BYTES + marks * size_of::<Carried>();
+    if EVENTS
+        .output::<[u8]>(bytemuck::bytes_of(event).get(..len)?, 0)
+        .is_err()
+    {
+        marks::count_lost_event(&event.entry);
+        Counter::LostEvents.add();
+    }
+    Some(())
+}
+
+#[inline(always)]
+pub fn send_mark(event: &mut MarkEvent) {
+    event.kind = kind::MARK;
+    if EVENTS.output::<MarkEvent>(&*event, 0).is_err() {
+        Counter::LostEvents.add();
+    }
+}

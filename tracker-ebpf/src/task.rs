@@ -1,0 +1,136 @@
+//! Reads of kernel structures, at the offsets that the loader found in the running kernel's BTF.
+
+use core::ops::Range;
+
+use aya_ebpf::helpers::bpf_probe_read_kernel_str_bytes;
+use aya_ebpf::programs::BtfTracePointContext;
+use tracker_common::{Offsets, ProcessId};
+
+use crate::maps::settings;
+
+const SIGNAL_GROUP_EXIT: u32 = 4;
+
+#[inline(always)]
+fn offsets() -> &'static Offsets {
+    &settings().offsets
+}
+
+/// A pointer to a kernel structure whose type the verifier knows.
+#[derive(Clone, Copy)]
+struct Kernel(*const u8);
+
+impl Kernel {
+    #[inline(always)]
+    fn read<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the offset is a constant to the verifier, which checks it against the
+        // structure's BTF. A load through a null pointer gives 0.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    fn follow(self, offset: u32) -> Self {
+        Self(self.read(offset))
+    }
+}
+
+/// A `task_struct`: one thread.
+#[derive(Clone, Copy)]
+pub struct Task(Kernel);
+
+impl Task {
+    #[inline(always)]
+    pub fn argument(context: &BtfTracePointContext, position: usize) -> Self {
+        Self(Kernel(context.arg(position)))
+    }
+
+    #[inline(always)]
+    pub fn tgid(self) -> u32 {
+        self.0.read(offsets().task_tgid)
+    }
+
+    #[inline(always)]
+    pub fn is_leader(self) -> bool {
+        self.0.read::<u32>(offsets().task_pid) == self.tgid()
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(self.0.follow(offsets().task_group_leader))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(self.0.follow(offsets().task_real_parent)).leader()
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> u64 {
+        self.0.read(offsets().task_start_boottime)
+    }
+
+    /// Only a leader's start time is that of its process.
+    #[inline(always)]
+    pub fn id(self) -> ProcessId {
+        ProcessId::new(self.tgid(), self.start())
+    }
+
+    #[inline(always)]
+    pub fn comm(self) -> [u64; 2] {
+        [
+            self.0.read(offsets().task_comm),
+            self.0.read(offsets().task_comm + 8),
+        ]
+    }
+
+    #[inline(always)]
+    pub fn cgroup(self) -> u64 {
+        let cgroup = self
+            .0
+            .follow(offsets().task_cgroups)
+            .follow(offsets().css_set_dfl_cgrp);
+        cgroup
+            .follow(offsets().cgroup_kn)
+            .read(offsets().kernfs_node_id)
+    }
+
+    #[inline(always)]
+    pub fn shares_memory_with(self, other: Self) -> bool {
+        let memory = self.0.follow(offsets().task_mm).0;
+        !memory.is_null() && memory == other.0.follow(offsets().task_mm).0
+    }
+
+    /// The user addresses of the environment.
+    #[inline(always)]
+    pub fn environment(self) -> Range<u64> {
+        let memory = self.0.follow(offsets().task_mm);
+        memory.read(offsets().mm_env_start)..memory.read(offsets().mm_env_end)
+    }
+
+    #[inline(always)]
+    pub fn has_live_threads(self) -> bool {
+        self.0
+            .follow(offsets().task_signal)
+            .read::<u32>(offsets().signal_live)
+            != 0
+    }
+
+    /// What `wait` will report for this leader.
+    #[inline(always)]
+    pub fn exit_status(self) -> u32 {
+        let signal = self.0.follow(offsets().task_signal);
+        let group_status = signal.read(offsets().signal_group_exit_code);
+        let own_status = self.0.read(offsets().task_exit_code);
+        let as_group = signal.read::<u32>(offsets().signal_flags) & SIGNAL_GROUP_EXIT != 0;
+        if as_group { group_status } else { own_status }
+    }
+}
+
+/// The name that a tracepoint's argument points to.
+#[inline(always)]
+pub fn new_name(context: &BtfTracePointContext, position: usize) -> [u64; 2] {
+    let mut name = [0; 2];
+    let bytes = bytemuck::bytes_of_mut(&mut name);
+    // SAFETY: the helper checks the address, and leaves the name empty if it is bad.
+    let _ = unsafe { bpf_probe_read_kernel_str_bytes(context.arg(position), bytes) };
+    name
+}

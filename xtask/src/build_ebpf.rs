@@ -1,0 +1,170 @@
+//! Builds the probe object that the `tracker` crate embeds.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use crate::shell::{self, root};
+
+const OBJECT: &str = "tracker/probes/probes.o";
+/// The digest of the object together with the sources that it was built from.
+const DIGEST: &str = "tracker/probes/probes.sha256";
+const SOURCES: [&str; 4] = [
+    "tracker-ebpf/Cargo.toml",
+    "tracker-ebpf/src",
+    "tracker-common/src",
+    "xtask/src/build_ebpf.rs",
+];
+const BUILD_DIR: &str = "target/probes";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Lint the probes, and fail unless the committed object equals a fresh build
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    ensure!(
+        shell::is_on_path("bpf-linker"),
+        "bpf-linker is missing: run `cargo install bpf-linker --version 0.10.4 --locked`"
+    );
+    let library = link_library()?;
+    shell::run(&mut cargo("build", &library))?;
+    let built = read(
+        &root()
+            .join(BUILD_DIR)
+            .join("bpfel-unknown-none/probes/probes"),
+    )?;
+    if options.check {
+        shell::run(cargo("clippy", &library).args(["--", "-D", "warnings"]))?;
+        ensure!(
+            built == read(&root().join(OBJECT))?,
+            "{OBJECT} differs from a fresh build: run `cargo xtask build-ebpf`"
+        );
+        println!("{OBJECT} equals a fresh build");
+        return Ok(());
+    }
+    fs::write(root().join(OBJECT), built).context(OBJECT)?;
+    fs::write(root().join(DIGEST), digest()?).context(DIGEST)
+}
+
+/// Links the source of `core` into the workspace. Cargo hashes a path outside it into symbol
+/// names, and the object would differ from machine to machine.
+fn link_library() -> Result<PathBuf> {
+    let source = match env::var_os("TRACKER_RUST_SRC") {
+        Some(source) => PathBuf::from(source),
+        None => {
+            let sysroot = shell::read(shell::command("rustc").args(["--print", "sysroot"]))?;
+            Path::new(sysroot.trim()).join("lib/rustlib/src/rust/library")
+        }
+    };
+    ensure!(
+        source.join("core").is_dir(),
+        "{} does not hold the source of `core`: run `rustup component add rust-src`, or set \
+         TRACKER_RUST_SRC to a copy of its `library` directory",
+        source.display()
+    );
+    let link = root().join(BUILD_DIR).join("library");
+    fs::create_dir_all(root().join(BUILD_DIR))?;
+    let _ = fs::remove_file(&link);
+    std::os::unix::fs::symlink(source.canonicalize()?, &link).context("cannot link rust-src")?;
+    Ok(link)
+}
+
+fn cargo(subcommand: &str, library: &Path) -> Command {
+    let mut flags: Vec<String> = [
+        // The probes use nothing that differs between little-endian architectures.
+        "--cfg=bpf_target_arch=\"x86_64\"",
+        "-Cdebuginfo=2",
+        "-Ctarget-cpu=v3",
+        "-Clink-arg=--btf",
+        "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
+    ]
+    .map(String::from)
+    .into();
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
+        .unwrap_or_default();
+    let registries = fs::read_dir(home.join("registry/src"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let remaps = registries.map(|registry| (registry.path(), "crates"));
+    for (from, to) in remaps.chain([(root().into(), "."), (library.into(), "library")]) {
+        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
+    }
+    let mut command = shell::cargo();
+    command
+        .args([
+            subcommand,
+            "--package=tracker-ebpf",
+            "--features=bpf",
+            "--profile=probes",
+        ])
+        .args([
+            "--target=bpfel-unknown-none",
+            "-Zbuild-std=core",
+            "--target-dir",
+            BUILD_DIR,
+        ])
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    command
+}
+
+fn digest() -> Result<String> {
+    let mut pending: Vec<PathBuf> = SOURCES
+        .iter()
+        .chain([&OBJECT])
+        .map(|path| root().join(path))
+        .collect();
+    let mut files = Vec::new();
+    while let Some(path) = pending.pop() {
+        match fs::read_dir(&path) {
+            Ok(entries) => pending.extend(entries.flatten().map(|entry| entry.path())),
+            Err(_) => files.push(path),
+        }
+    }
+    files.sort();
+    let mut digest = Sha256::new();
+    for file in files {
+        digest.update(Sha256::digest(read(&file)?));
+    }
+    Ok(format!("{:x}\n", digest.finalize()))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_object_was_built_from_these_sources() {
+        let recorded = fs::read_to_string(root().join(DIGEST)).unwrap();
+        assert_eq!(digest().unwrap(), recorded, "run `cargo xtask build-ebpf`");
+    }
+
+    #[test]
+    fn the_committed_object_names_no_directory_of_a_build_machine() {
+        let object = String::from_utf8_lossy(&read(&root().join(OBJECT)).unwrap()).into_owned();
+        for path in [
+            "/home/",
+            "/root/",
+            "/Users/",
+            "/registry/",
+            "/rustlib/",
+            "/target/",
+        ] {
+            assert!(!object.contains(path), "the object holds {path}");
+        }
+    }
+}
