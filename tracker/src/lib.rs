@@ -1,9 +1,20 @@
 //! The library behind the `tracker` binary. Programs talk to the agent over its socket, so
 //! [`main`] is the only public item.
 
+mod agent;
+mod backend;
 #[allow(dead_code)]
 mod classify;
 mod cli;
+// A link to the source of `tracker-common`, of which the probes use the rest.
+#[allow(dead_code, unused_imports)]
+mod common;
+mod config;
+mod index;
+mod launch;
+mod protocol;
+mod reap;
+mod source;
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {

@@ -1,14 +1,177 @@
 //! The command line: one file a command.
 
+mod check;
+mod daemon;
+mod events;
+mod history;
+mod hook;
+mod output;
+mod ps;
+mod reap;
+mod run;
+mod status;
+mod sweep;
+mod unpin;
+mod verdict;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::backend::{Backend, stand_in};
+use crate::config::ConfigError;
+use crate::protocol::{Outcome, RpcError};
+pub use output::say;
+
+/// The exit statuses of every command but `run`.
+mod exit {
+    pub const SUCCESS: u8 = 0;
+    pub const SURVIVORS: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const UNKNOWN: u8 = 3;
+}
+
+/// Finds and stops the processes that a job leaves behind
 #[derive(Parser)]
-#[command(version, about)]
-struct Cli {}
+#[command(name = "tracker", version, max_term_width = 100)]
+#[command(
+    after_help = "Exit status: 0 success or clean, 1 survivors, 2 wrong usage or configuration, 3 unknown or failed."
+)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct Global {
+    /// The agent's socket, or `none` to work alone
+    // Not a `PathBuf`, which clap refuses when the variable is set but empty.
+    #[arg(
+        long,
+        global = true,
+        env = "TRACKER_SOCKET",
+        hide_env_values = true,
+        value_name = "PATH",
+        display_order = 100
+    )]
+    socket: Option<std::ffi::OsString>,
+}
+
+impl Global {
+    fn socket(&self) -> Option<PathBuf> {
+        self.socket
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+    }
+
+    fn backend(&self) -> Result<Backend> {
+        Backend::connect(self.socket().as_deref())
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command as a new job, and reap what it leaves
+    Run(run::Args),
+    /// Stop the processes of a job, of the orphaned jobs, or under a process
+    Reap(reap::Args),
+    /// Say whether anything is left of a job; signals nothing
+    Check(check::Args),
+    /// List live processes
+    Ps(ps::Args),
+    /// Print forks, execs and exits as they happen
+    Events(events::Args),
+    /// Show past and pending reaps
+    History(history::Args),
+    /// Schedule the reap of an assistant's session, from its end-of-session hook
+    Hook(hook::Args),
+    /// Show the agent's health
+    Status(status::Args),
+    /// Run the agent in the foreground
+    Daemon(daemon::Args),
+    /// Detach the probes that an agent has pinned
+    Unpin(unpin::Args),
+    #[command(name = stand_in::COMMAND, hide = true)]
+    StandIn,
+}
+
+/// A mistake in the command line that clap cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct UsageError(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("nothing was signalled")]
+struct Declined;
 
 pub fn main() -> ExitCode {
-    Cli::parse();
-    ExitCode::SUCCESS
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse(&error).into(),
+    };
+    let outcome = match command {
+        Command::Run(args) => return run::run(&global, args).into(),
+        Command::Reap(args) => reap::run(&global, args),
+        Command::Check(args) => check::run(&global, args),
+        Command::Ps(args) => ps::run(&global, args),
+        Command::Events(args) => events::run(&global, args),
+        Command::History(args) => history::run(&global, args),
+        Command::Hook(args) => hook::run(&global, args),
+        Command::Status(args) => status::run(&global, args),
+        Command::Daemon(args) => daemon::run(&global, args),
+        Command::Unpin(args) => unpin::run(args),
+        Command::StandIn => stand_in::serve().map(|()| exit::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| fail(&error)).into()
+}
+
+/// Prints help, or what is wrong with the command line.
+fn refuse(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return exit::SUCCESS;
+    }
+    // To the caller of `run`, status 2 would look like the command's own.
+    let matches = Cli::command().ignore_errors(true).try_get_matches();
+    if matches.is_ok_and(|matches| matches.subcommand_name() == Some("run")) {
+        run::OWN_FAILURE
+    } else {
+        exit::USAGE
+    }
+}
+
+fn fail(error: &anyhow::Error) -> u8 {
+    if error.is::<output::Closed>() {
+        return exit::SUCCESS;
+    }
+    say(format_args!("{error:#}"));
+    if error.is::<Declined>() {
+        return exit::SURVIVORS;
+    }
+    let bad_params = error
+        .downcast_ref::<RpcError>()
+        .is_some_and(|error| error.code == RpcError::BAD_PARAMS);
+    if bad_params || error.is::<ConfigError>() || error.is::<UsageError>() {
+        exit::USAGE
+    } else {
+        exit::UNKNOWN
+    }
+}
+
+fn exit_status(outcome: Outcome) -> u8 {
+    match outcome {
+        Outcome::Clean | Outcome::Pending => exit::SUCCESS,
+        Outcome::Survivors => exit::SURVIVORS,
+        Outcome::Unknown => exit::UNKNOWN,
+    }
+}
+
+#[test]
+fn the_command_line_is_well_formed() {
+    Cli::command().debug_assert();
 }

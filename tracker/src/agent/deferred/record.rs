@@ -1,0 +1,121 @@
+//! A deferred reap as the state database holds it.
+//!
+//! This is a stored format, as JSON: members may be added with a default, and never changed.
+//! Times are nanoseconds since boot, and a process id is `[pid, start]`.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::Service;
+use crate::agent::reaping::{Job, Order};
+use crate::common::ProcessId;
+use crate::protocol::{RpcError, Subject, Trigger};
+use crate::reap::{Extent, Options, Protection, SpareRule, Target};
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub job: Option<Job>,
+    under: Option<(u32, u64)>,
+    pub uid: u32,
+    pub trigger: Trigger,
+    grace_ms: u64,
+    include_kept: bool,
+    /// The rules themselves, so that a new configuration cannot make the reap touch more.
+    spare: Vec<SpareRule>,
+    extent: Extent,
+    protected: Vec<(u32, u64)>,
+    awaited: Vec<(u32, u64)>,
+    pub not_before: u64,
+}
+
+fn stored(id: ProcessId) -> (u32, u64) {
+    (id.pid, id.start)
+}
+
+fn restored(&(pid, start): &(u32, u64)) -> ProcessId {
+    ProcessId::new(pid, start)
+}
+
+impl Record {
+    pub fn of(order: &Order, awaited: &[ProcessId], not_before: u64) -> Self {
+        let mut protected: Vec<_> = order.protection.ids().map(stored).collect();
+        protected.sort_unstable();
+        Self {
+            job: order.job.clone(),
+            under: if let Target::Under(root) = order.target {
+                Some(stored(root))
+            } else {
+                None
+            },
+            uid: order.options.uid,
+            trigger: order.trigger,
+            grace_ms: order.options.grace.as_millis() as u64,
+            include_kept: order.options.include_kept,
+            spare: order.options.spare.clone(),
+            extent: order.options.extent,
+            protected,
+            awaited: awaited.iter().copied().map(stored).collect(),
+            not_before,
+        }
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = ProcessId> {
+        self.awaited.iter().map(restored)
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject {
+            job: self.job.as_ref().map(Job::label),
+            under: self.under.map(|(pid, _)| pid),
+            uid: self.uid,
+            trigger: self.trigger,
+        }
+    }
+
+    /// Whether `later` would only repeat this reap. Each request has a caller of its own to
+    /// protect, so that alone makes no difference.
+    pub fn covers(&self, later: &Self) -> bool {
+        self.job == later.job
+            && *self
+                == Self {
+                    protected: self.protected.clone(),
+                    ..later.clone()
+                }
+    }
+
+    pub async fn order(&self, service: &Service) -> Result<Order, RpcError> {
+        let (tracking, target) = match (&self.job, &self.under) {
+            (Some(job), _) => service
+                .index_for(&job.name, &job.value, job.uid)
+                .await
+                .map(|(tracking, mark)| (tracking, Target::Job(mark)))?,
+            (None, Some(root)) => {
+                let tracking = service.tracking.current(None).await;
+                // This agent may know the root by a coarser id.
+                let root = tracking
+                    .index
+                    .get(restored(root))
+                    .map_or(restored(root), |process| process.id);
+                (tracking, Target::Under(root))
+            }
+            (None, None) => return Err(RpcError::internal("the record names nothing to reap")),
+        };
+        Ok(Order {
+            tracking: crate::source::SharedTracking::of(&tracking),
+            target,
+            job: self.job.clone(),
+            options: Options {
+                uid: self.uid,
+                grace: Duration::from_millis(self.grace_ms),
+                include_kept: self.include_kept,
+                spare: self.spare.clone(),
+                extent: self.extent,
+            },
+            protection: Protection::of(self.protected.iter().map(restored)),
+            trigger: self.trigger,
+            doubt: None,
+            current: true,
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! From a request to the method that answers it.
+
+use std::sync::Arc;
+
+use super::{Caller, Service, Subscription};
+use crate::protocol::*;
+
+pub struct Reply {
+    /// JSON.
+    pub result: String,
+    pub subscription: Option<Box<Subscription>>,
+}
+
+fn reply(result: impl serde::Serialize) -> Result<Reply, RpcError> {
+    Ok(Reply {
+        result: serde_json::to_string(&result).map_err(RpcError::internal)?,
+        subscription: None,
+    })
+}
+
+pub async fn call(
+    service: &Arc<Service>,
+    caller: Caller,
+    request: &Request<'_>,
+) -> Result<Reply, RpcError> {
+    if request.method == PingParams::NAME {
+        request.params::<PingParams>()?;
+        return reply(Pong {
+            ok: true,
+            pid: std::process::id(),
+        });
+    }
+    // Methods that go on to wait give their turn up first.
+    let turn = service.quotas.turns.wait(caller.uid).await;
+    match &*request.method {
+        StatusParams::NAME => reply(service.status(caller, request.params()?).await),
+        MarkersParams::NAME => request
+            .params()
+            .and_then(|MarkersParams {}| reply(MarkerList::from(&*service.config()))),
+        ListParams::NAME => reply(service.list(caller, request.params()?).await?),
+        WaitParams::NAME => reply(service.wait(caller, request.params()?, turn).await?),
+        CheckParams::NAME => reply(service.check(caller, request.params()?, turn).await?),
+        ReapParams::NAME => reply(service.reap(caller, request.params()?, turn).await?),
+        SweepParams::NAME => reply(service.sweep(caller, request.params()?, turn).await?),
+        AdoptParams::NAME => reply(service.adopt(caller, request.params()?).await?),
+        HistoryParams::NAME => reply(service.history(caller, request.params()?).await?),
+        SubscribeParams::NAME => {
+            let (subscribed, subscription) = service.subscribe(caller, request.params()?).await?;
+            Ok(Reply {
+                subscription: Some(Box::new(subscription)),
+                ..reply(subscribed)?
+            })
+        }
+        unknown => Err(RpcError::new(
+            RpcError::UNKNOWN_METHOD,
+            format!("unknown method: {unknown:?}"),
+        )),
+    }
+}

@@ -1,0 +1,172 @@
+//! Whoever answers a command's requests: the agent, or with no agent a service of its own.
+
+mod alone;
+pub mod stand_in;
+
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::value::RawValue;
+
+use crate::config::Config;
+use crate::protocol::{
+    Client, Method, ReapParams, RpcError, StreamEvent, SubscribeParams, Verdict, socket,
+};
+pub use alone::{Alone, runtime};
+
+/// The value of `--socket` that asks a command to work alone.
+const NO_SOCKET: &str = "none";
+
+/// An agent that took our connection.
+pub struct Agent {
+    pub socket: PathBuf,
+    pub client: Client,
+}
+
+impl Agent {
+    /// `None` if there is no agent on the default sockets. A socket that is named has to answer.
+    pub fn find(named: Option<&Path>) -> Result<Option<Self>> {
+        match named {
+            Some(path) if path == Path::new(NO_SOCKET) => return Ok(None),
+            Some(path) if !path.as_os_str().is_empty() => return Self::connect(path).map(Some),
+            _ => {}
+        }
+        let own = std::iter::once_with(socket::of_user)
+            .filter(|path| path.parent().is_some_and(socket::is_ours));
+        for path in std::iter::once(socket::SYSTEM.into()).chain(own) {
+            let error = match Self::connect(&path) {
+                Ok(agent) => return Ok(Some(agent)),
+                Err(error) => error,
+            };
+            let kind = error
+                .downcast_ref::<std::io::Error>()
+                .map(std::io::Error::kind);
+            if !matches!(
+                kind,
+                Some(
+                    ErrorKind::NotFound
+                        | ErrorKind::ConnectionRefused
+                        | ErrorKind::PermissionDenied
+                )
+            ) {
+                return Err(error);
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn connect(socket: &Path) -> Result<Self> {
+        let stream = UnixStream::connect(socket)
+            .with_context(|| format!("no agent answers on {}", socket.display()))?;
+        Ok(Self {
+            socket: socket.into(),
+            client: Client::new(stream),
+        })
+    }
+
+    pub fn call<M: Method>(&mut self, params: &M) -> Result<M::Result> {
+        parse::<M>(&self.client.call(params)?)
+    }
+}
+
+/// Whether the agent turned us away because our pids are not its pids.
+pub fn is_foreign(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<RpcError>()
+        .is_some_and(|error| error.code == RpcError::FOREIGN_CALLER)
+}
+
+pub fn parse<M: Method>(result: &RawValue) -> Result<M::Result> {
+    serde_json::from_str(result.get())
+        .with_context(|| format!("cannot read the answer to {}", M::NAME))
+}
+
+pub enum Backend {
+    /// `named`: the user chose this agent, so there is no falling back from it.
+    Agent {
+        agent: Agent,
+        named: bool,
+    },
+    Alone(Alone),
+}
+
+impl Backend {
+    /// `socket` is that of `--socket`. With no agent, this says so on stderr.
+    pub fn connect(socket: Option<&Path>) -> Result<Self> {
+        match Agent::find(socket)? {
+            Some(agent) => Ok(Self::Agent {
+                agent,
+                named: socket.is_some(),
+            }),
+            None => Self::alone("no agent is running"),
+        }
+    }
+
+    fn alone(reason: &str) -> Result<Self> {
+        say_alone(reason, "scanning the process table");
+        Ok(Self::Alone(Alone::scanning(Config::load(None)?, None)?))
+    }
+
+    pub fn call<M: Method>(&mut self, params: &M) -> Result<M::Result> {
+        parse::<M>(&self.call_raw(params)?)
+    }
+
+    /// The result as it was sent, with any members that this release does not know.
+    pub fn call_raw<M: Method>(&mut self, params: &M) -> Result<Box<RawValue>> {
+        match self {
+            Self::Alone(alone) => alone.call(params),
+            Self::Agent { agent, named } => match agent.client.call(params) {
+                Err(error) if !*named && is_foreign(&error) => {
+                    *self = Self::alone("the agent is in another pid namespace")?;
+                    self.call_raw(params)
+                }
+                answer => answer,
+            },
+        }
+    }
+
+    /// Like [`Self::call`]. With no agent, a reap that outlasts its answer is left to a stand-in.
+    pub fn reap(&mut self, params: &ReapParams) -> Result<Verdict> {
+        match self {
+            Self::Alone(_) if params.is_deferred() => stand_in::hand_over(params),
+            Self::Agent {
+                agent,
+                named: false,
+            } if params.is_deferred() => match agent.call(params) {
+                Err(error) if is_foreign(&error) => stand_in::hand_over(params),
+                answer => answer,
+            },
+            _ => self.call(params),
+        }
+    }
+
+    /// Passes events to `receive` until it fails or the agent goes. `ready` is called first, once
+    /// no later event can be missed.
+    pub fn subscribe(
+        mut self,
+        params: SubscribeParams,
+        ready: impl FnOnce(),
+        mut receive: impl FnMut(StreamEvent) -> Result<()>,
+    ) -> Result<()> {
+        if matches!(self, Self::Agent { .. }) {
+            self.call(&params)?;
+        }
+        match self {
+            Self::Alone(alone) => alone.subscribe(params, ready, receive),
+            Self::Agent { mut agent, .. } => {
+                ready();
+                loop {
+                    receive(agent.client.notification()?)?;
+                }
+            }
+        }
+    }
+}
+
+/// Says, once in the life of the process, that answers do not come from an agent.
+pub fn say_alone(reason: &str, how: &str) {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    SAID.call_once(|| crate::cli::say(format_args!("{reason}: working alone, {how}")));
+}

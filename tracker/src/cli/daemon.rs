@@ -1,0 +1,71 @@
+//! `tracker daemon`
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tracing::level_filters::LevelFilter;
+
+use super::{Global, exit};
+use crate::config::{Config, ConfigError, MarkerName, SourceChoice};
+use crate::source::markers::Markers;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The TOML configuration [default: /etc/tracker/tracker.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where pending reaps and the history are stored [default: /var/lib/tracker for root]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Pin the probes here, so that they follow lineage while the agent is down
+    #[arg(long, value_name = "DIR")]
+    pin_dir: Option<PathBuf>,
+    /// Where facts come from [default: auto]
+    #[arg(long)]
+    source: Option<SourceChoice>,
+    /// Track this marker too
+    #[arg(long, value_name = "NAME")]
+    marker: Vec<MarkerName>,
+    /// Serve /metrics, /healthz and /readyz here
+    #[arg(long, value_name = "IP:PORT")]
+    metrics_addr: Option<SocketAddr>,
+    /// The least that is logged
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+impl Args {
+    /// Flags win over the file.
+    fn config(&self, global: &Global) -> Result<Config, ConfigError> {
+        let mut config = Config::load(self.config.as_deref())?;
+        let startup = &mut config.startup;
+        startup.socket = global
+            .socket()
+            .filter(|path| path.as_os_str() != "none")
+            .or(startup.socket.take());
+        startup.state_dir = self.state_dir.clone().or(startup.state_dir.take());
+        startup.pin_dir = self.pin_dir.clone().or(startup.pin_dir.take());
+        startup.source = self.source.unwrap_or(startup.source);
+        startup.metrics_addr = self.metrics_addr.or(startup.metrics_addr);
+        for name in &self.marker {
+            config.track(name);
+        }
+        Markers::new(&config.markers, [0; 2])
+            .map_err(|error| ConfigError(format!("--marker: {error}")))?;
+        Ok(config)
+    }
+}
+
+pub fn run(global: &Global, args: Args) -> Result<u8> {
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal());
+    log.with_max_level(args.log_level).with_target(false).init();
+    let runtime = crate::backend::runtime()?;
+    let ended = runtime.block_on(crate::agent::daemon::run(|| args.config(global)));
+    // A write to a stalled disk must not keep the agent from exiting.
+    runtime.shutdown_background();
+    ended.map(|()| exit::SUCCESS)
+}

@@ -1,0 +1,259 @@
+//! `tracker run`. Its exit statuses are those of `timeout(1)`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::Pid;
+use serde::Serialize;
+
+use super::output::{count, say, word};
+use super::{Global, reap, verdict};
+use crate::config::{JOB_MARKER, KEEP_VARIABLE, MarkerName, parse_duration};
+use crate::launch::relay::{self, Relay};
+use crate::launch::{Launch, fresh_job};
+use crate::protocol::{DEFAULT_GRACE, JobName, Outcome, ReapParams, Reason, Verdict};
+
+const TIMED_OUT: u8 = 124;
+pub const OWN_FAILURE: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+/// With the value 0, leftovers are only reported.
+const REAP_VARIABLE: &str = "TRACKER_REAP";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: the command's own, 128+N for signal N, 124 timed out, 125 our own failure or a failed \
+    --strict gate, 126 cannot run, 127 not found.\nWith TRACKER_REAP=0, leftovers are only reported."
+)]
+pub struct Args {
+    /// End the whole job after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// Fail if the command succeeds but leaves something running
+    #[arg(long)]
+    strict: bool,
+    /// Write the outcome to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Remove this variable from the command's environment
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    unset: Vec<String>,
+    /// The marker that gets the job's value
+    #[arg(long, value_name = "NAME", default_value = JOB_MARKER)]
+    marker: MarkerName,
+    #[command(flatten)]
+    options: reap::Options,
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+fn variable_name(name: &str) -> Result<String, &'static str> {
+    if name.is_empty() || name.contains('=') {
+        Err("give just the variable's name")
+    } else {
+        Ok(name.into())
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    marker: &'a JobName,
+    /// That of `tracker run`.
+    exit_status: u8,
+    /// How the command ended. Both are null if it did not start.
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    timed_out: bool,
+    /// What a check would have said when the command ended.
+    gate: Outcome,
+    #[serde(flatten)]
+    reap: &'a Verdict,
+}
+
+pub fn run(global: &Global, args: Args) -> u8 {
+    supervise(global, &args).unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        OWN_FAILURE
+    })
+}
+
+fn supervise(global: &Global, args: &Args) -> Result<u8> {
+    // Before the command, so that a bad path costs nothing and no stale report outlives a failure.
+    let create = |path: &PathBuf| {
+        File::create(path).with_context(|| format!("cannot write the report {}", path.display()))
+    };
+    let report_file = args.report.as_ref().map(create).transpose()?;
+    let only_report = std::env::var_os(REAP_VARIABLE).is_some_and(|value| value == "0");
+    let params = ReapParams {
+        dry_run: only_report,
+        ..args.options.params()
+    };
+    let launch = Launch::new(
+        global.socket().as_deref(),
+        fresh_job(args.marker.clone())?,
+        (!only_report).then_some(&params),
+    )?;
+    let mut relay = Relay::new()?;
+    let (status, timed_out, ended, result) = match spawn(args, &launch) {
+        Ok(child) => {
+            let timeout = args.timeout.filter(|timeout| !timeout.is_zero());
+            let in_time = relay.wait(&child, timeout.map(|timeout| Instant::now() + timeout))?;
+            if let (None, Some(timeout)) = (in_time, timeout) {
+                say(format_args!(
+                    "timed out after {}",
+                    humantime::format_duration(timeout)
+                ));
+            }
+            let result = launch.reap(&params);
+            let ended = if in_time.is_some() {
+                in_time
+            } else {
+                end_command(&mut relay, &child, args.options.grace)?
+            };
+            relay::collect_zombies();
+            (
+                in_time.map_or(TIMED_OUT, status_of),
+                in_time.is_none(),
+                ended,
+                result?,
+            )
+        }
+        Err(error) => {
+            say(format_args!(
+                "cannot run {}: {error}",
+                args.command[0].display()
+            ));
+            let status = if error.kind() == ErrorKind::NotFound {
+                NOT_FOUND
+            } else {
+                CANNOT_RUN
+            };
+            (status, false, None, launch.reap(&params)?)
+        }
+    };
+    let gate = if result.signalled().is_empty() {
+        result.outcome
+    } else {
+        Outcome::Survivors
+    };
+    let fails_gate = args.strict && status == 0 && gate != Outcome::Clean;
+    if let Some(line) = summary(&result, timed_out, args.options.include_kept) {
+        say(format_args!(
+            "{}{line}",
+            if fails_gate { "--strict: " } else { "" }
+        ));
+    }
+    let exit_status = if fails_gate { OWN_FAILURE } else { status };
+    if let Some(mut file) = report_file {
+        let (exit_code, signal) = (
+            ended.and_then(|ended| ended.code()),
+            ended.and_then(|ended| ended.signal()),
+        );
+        let report = Report {
+            marker: &launch.job,
+            exit_status,
+            exit_code,
+            signal,
+            timed_out,
+            gate,
+            reap: &result,
+        };
+        writeln!(file, "{}", serde_json::to_string(&report)?).context("cannot write the report")?;
+    }
+    Ok(exit_status)
+}
+
+fn spawn(args: &Args, launch: &Launch) -> io::Result<Child> {
+    let start = |words: &[OsString]| {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        args.unset
+            .iter()
+            .for_each(|name| _ = command.env_remove(name));
+        launch.mark(&mut command);
+        command.spawn()
+    };
+    start(&args.command).or_else(|error| match error.raw_os_error() {
+        // A script with no `#!` line, which shells and `timeout` run.
+        Some(libc::ENOEXEC) => start(
+            &[
+                &["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from),
+                &args.command[..],
+            ]
+            .concat(),
+        ),
+        _ => Err(error),
+    })
+}
+
+/// A timeout ends the command even if the reap has left it, as it does one that is kept.
+fn end_command(
+    relay: &mut Relay,
+    child: &Child,
+    grace: Option<Duration>,
+) -> io::Result<Option<ExitStatus>> {
+    for signals in [&[][..], &[libc::SIGTERM, libc::SIGCONT], &[libc::SIGKILL]] {
+        signals
+            .iter()
+            .for_each(|&signal| relay::send(Pid::from_child(child), signal));
+        let wait = match signals {
+            [] => Duration::ZERO,
+            [libc::SIGKILL] => DEFAULT_GRACE,
+            _ => grace.unwrap_or(DEFAULT_GRACE),
+        };
+        if let Some(status) = relay.wait(child, Some(Instant::now() + wait))? {
+            return Ok(Some(status));
+        }
+    }
+    Ok(None)
+}
+
+fn status_of(status: ExitStatus) -> u8 {
+    status
+        .code()
+        .or_else(|| Some(128 + status.signal()?))
+        .map_or(OWN_FAILURE, |code| code as u8)
+}
+
+/// `None` if there is nothing to tell.
+fn summary(result: &Verdict, timed_out: bool, include_kept: bool) -> Option<String> {
+    let mut stopped = result.signalled();
+    stopped.retain(|&pid| result.survivors.iter().all(|left| left.pid != pid));
+    let list = |verb: &str, pids: &[u32]| {
+        let what = if timed_out {
+            count(pids.len(), "process", "processes")
+        } else {
+            count(pids.len(), "leftover", "leftovers")
+        };
+        (!pids.is_empty()).then(|| format!("{verb} {what}: {}", verdict::named(result, pids)))
+    };
+    let mut parts = Vec::from_iter(list("stopped", &stopped));
+    for reason in [Reason::Running, Reason::NotPermitted, Reason::Stuck] {
+        let pids: Vec<u32> = result
+            .survivors
+            .iter()
+            .filter(|left| left.reason == reason)
+            .map(|left| left.pid)
+            .collect();
+        parts.extend(match reason {
+            Reason::Running => list(&format!("{REAP_VARIABLE}=0, so did not stop"), &pids),
+            _ => list("could not stop", &pids).map(|part| format!("{part}: {}", word(reason))),
+        });
+    }
+    if result.outcome == Outcome::Unknown {
+        parts.push(format!(
+            "it is unknown whether anything is left: {}",
+            result.cause.as_deref().unwrap_or_default()
+        ));
+    }
+    if !stopped.is_empty() && !include_kept {
+        parts.push(format!("to keep one, start it with {KEEP_VARIABLE}=1"));
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
+}

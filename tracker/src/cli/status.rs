@@ -1,0 +1,67 @@
+//! `tracker status`
+
+use anyhow::Result;
+
+use super::output::{Format, age, word};
+use super::{Global, exit};
+use crate::classify::escape::printable;
+use crate::protocol::{SourceName, Status, StatusParams};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<u8> {
+    args.format
+        .report(&mut global.backend()?, &StatusParams {}, text)?;
+    Ok(exit::SUCCESS)
+}
+
+fn text(status: &Status) -> String {
+    let agent = format!(
+        "pid {}, version {}, up {}",
+        status.pid,
+        status.version,
+        age(&status.started)
+    );
+    let mut lines = vec![
+        ("agent", if status.agent { agent } else { "none".into() }),
+        (
+            "source",
+            word(status.source) + if status.pinned { ", pinned" } else { "" },
+        ),
+        ("processes", status.processes.to_string()),
+        ("jobs", status.jobs.to_string()),
+        ("pending reaps", status.pending_reaps.to_string()),
+        ("markers", status.markers.join(" ")),
+    ];
+    if status.source == SourceName::Ebpf {
+        lines.extend([
+            (
+                "process map",
+                format!("{} of {}", status.map_entries, status.map_capacity),
+            ),
+            (
+                "mark map",
+                format!("{} of {}", status.mark_entries, status.mark_capacity),
+            ),
+            ("map failures", status.map_failures.to_string()),
+            ("past a limit", status.past_limit.to_string()),
+            ("lost events", status.lost_events.to_string()),
+            ("skipped runs", status.skipped_runs.to_string()),
+            ("rebuilds", status.rebuilds.to_string()),
+        ]);
+    }
+    lines.extend(
+        status
+            .warnings
+            .iter()
+            .map(|warning| ("warning", warning.clone())),
+    );
+    lines
+        .iter()
+        .map(|(name, value)| format!("{name:<15}{}\n", printable(value)))
+        .collect()
+}

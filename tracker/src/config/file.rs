@@ -1,0 +1,238 @@
+//! The file's own shape, and errors that name its line and key.
+//!
+//! An error never quotes a line: the agent is root, and the file it was given may be any file.
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::values::{KeepEntry, Span, Within};
+use super::{AutoReap, Config, Limits, MarkerName, OnChange, Owner, SourceChoice, Startup};
+use crate::classify::assistant;
+use crate::classify::escape::printable;
+use crate::reap::SpareRule;
+use crate::source::markers::Markers;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", printable(.0))]
+pub struct ConfigError(pub String);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct File {
+    socket: Option<PathBuf>,
+    state_dir: Option<PathBuf>,
+    pin_dir: Option<PathBuf>,
+    #[serde(default)]
+    source: SourceChoice,
+    metrics_addr: Option<SocketAddr>,
+    #[serde(default)]
+    limits: LimitsTable,
+    #[serde(default)]
+    marker: Vec<MarkerTable>,
+    #[serde(default)]
+    spare: Vec<Spanned<SpareRule>>,
+    #[serde(default)]
+    assistant: Vec<assistant::Rule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct LimitsTable {
+    /// The upper bound is the kernel's on pids.
+    processes: Option<Within<1, { 1 << 22 }>>,
+    marks: Option<Within<1, { 1 << 22 }>>,
+    ring_bytes: Option<Within<4096, { 1 << 30 }>>,
+}
+
+/// A key that is left out keeps the value of the built-in marker of that name.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct MarkerTable {
+    name: Spanned<MarkerName>,
+    keep: Option<Vec<KeepEntry>>,
+    on_change: Option<OnChange>,
+    owner: Option<Owner>,
+    auto_reap: Option<AutoReap>,
+    delay: Option<Span>,
+    grace: Option<Span>,
+    max_age: Option<Span>,
+    spare: Option<Vec<Spanned<String>>>,
+}
+
+struct Fault {
+    span: Option<Range<usize>>,
+    key: String,
+    message: String,
+}
+
+fn fault<T>(value: &Spanned<T>, key: String, message: impl ToString) -> Fault {
+    Fault {
+        span: Some(value.span()),
+        key,
+        message: message.to_string(),
+    }
+}
+
+pub fn read(path: &Path) -> Result<Config, ConfigError> {
+    let error = |cause: &dyn std::fmt::Display| ConfigError(format!("{}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(|cause| error(&cause))?;
+    file.take(MAX_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| error(&cause))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(error(&"a configuration has at most 1 MiB"));
+    }
+    parse(path, &bytes)
+}
+
+pub fn parse(path: &Path, bytes: &[u8]) -> Result<Config, ConfigError> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let not_text = |error: std::str::Utf8Error| Fault {
+        span: Some(error.valid_up_to()..bytes.len()),
+        key: String::new(),
+        message: "the file is not UTF-8: save it in that encoding".into(),
+    };
+    str::from_utf8(bytes)
+        .map_err(not_text)
+        .and_then(deserialize)
+        .and_then(merge)
+        .map_err(|fault| {
+            let before = bytes
+                .get(..fault.span.map_or(0, |span| span.start))
+                .unwrap_or_default();
+            let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
+            let key = if fault.key.is_empty() {
+                fault.key
+            } else {
+                fault.key + ": "
+            };
+            ConfigError(format!("{}:{line}: {key}{}", path.display(), fault.message))
+        })
+}
+
+fn deserialize(text: &str) -> Result<File, Fault> {
+    let at = |key: String, error: &toml::de::Error| Fault {
+        span: error.span(),
+        key,
+        message: error.message().into(),
+    };
+    let deserializer =
+        toml::Deserializer::parse(text).map_err(|error| at(key_on_line(text, &error), &error))?;
+    serde_path_to_error::deserialize(deserializer).map_err(|error| {
+        // `Spanned` shows in the path as a member of its own.
+        let key = error
+            .path()
+            .to_string()
+            .replace(".$__serde_spanned_private_value", "");
+        at(key.trim_matches('.').into(), error.inner())
+    })
+}
+
+/// The key of the line with a syntax error, if it has one that looks like ours.
+fn key_on_line(text: &str, error: &toml::de::Error) -> String {
+    let key = || {
+        let start = text
+            .get(..error.span()?.start)?
+            .rfind('\n')
+            .map_or(0, |newline| newline + 1);
+        let key = text[start..].lines().next()?.split_once('=')?.0.trim();
+        (key.len() < 32
+            && key
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte == b'-'))
+        .then_some(key)
+    };
+    key().unwrap_or_default().into()
+}
+
+fn merge(file: File) -> Result<Config, Fault> {
+    let defaults = Limits::default();
+    let limits = Limits {
+        processes: file
+            .limits
+            .processes
+            .map_or(defaults.processes, |limit| limit.0),
+        marks: file.limits.marks.map_or(defaults.marks, |limit| limit.0),
+        ring_bytes: file
+            .limits
+            .ring_bytes
+            .map_or(defaults.ring_bytes, |limit| limit.0.next_power_of_two()),
+    };
+    let File {
+        socket,
+        state_dir,
+        pin_dir,
+        source,
+        metrics_addr,
+        ..
+    } = file;
+    let startup = Startup {
+        socket,
+        state_dir,
+        pin_dir,
+        source,
+        metrics_addr,
+        limits,
+    };
+    let mut config = Config {
+        startup,
+        assistant_tables: file.assistant,
+        ..Config::default()
+    };
+    for (position, rule) in file.spare.into_iter().enumerate() {
+        let key = || format!("spare[{position}]");
+        rule.get_ref()
+            .check()
+            .map_err(|message| fault(&rule, key(), message))?;
+        if config.spare_rule(&rule.get_ref().name).is_ok() {
+            return Err(fault(
+                &rule,
+                key() + ".name",
+                "there is a spare rule of that name already",
+            ));
+        }
+        config.spare_rules.push(rule.into_inner());
+    }
+    let mut named = Vec::new();
+    for (position, table) in file.marker.into_iter().enumerate() {
+        let key = |key: &str| format!("marker[{position}].{key}");
+        if named.contains(&table.name) {
+            return Err(fault(
+                &table.name,
+                key("name"),
+                "this marker has a table already",
+            ));
+        }
+        for rule in table.spare.iter().flatten() {
+            config
+                .spare_rule(rule.get_ref())
+                .map_err(|message| fault(rule, key("spare"), message))?;
+        }
+        let marker = config.track(table.name.get_ref());
+        if let Some(keep) = table.keep {
+            marker.keep = keep.into_iter().map(|entry| entry.0).collect();
+        }
+        marker.on_change = table.on_change.unwrap_or(marker.on_change);
+        marker.owner = table.owner.unwrap_or(marker.owner);
+        let policy = &mut marker.policy;
+        policy.auto_reap = table.auto_reap.unwrap_or(policy.auto_reap);
+        policy.delay = table.delay.map_or(policy.delay, |span| span.0);
+        policy.grace = table.grace.map_or(policy.grace, |span| span.0);
+        policy.max_age = table.max_age.map(|span| span.0);
+        policy.spare = table
+            .spare
+            .map(|rules| rules.into_iter().map(Spanned::into_inner).collect());
+        Markers::new(&config.markers, [0; 2])
+            .map_err(|error| fault(&table.name, key("name"), error))?;
+        named.push(table.name);
+    }
+    Ok(config)
+}

@@ -1,0 +1,123 @@
+//! The TOML configuration, checked and merged with the built-in markers.
+
+mod file;
+mod marker;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::classify::assistant;
+use crate::reap::SpareRule;
+pub use file::ConfigError;
+pub use marker::{AutoReap, JOB_MARKER, KEEP_VARIABLE, Marker, OnChange, Owner, Policy};
+pub use values::{MarkerName, parse_duration};
+
+/// Read by the agent when no file is named, and by commands that work alone.
+pub const DEFAULT_PATH: &str = "/etc/tracker/tracker.toml";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceChoice {
+    /// The probes if they load, else the process table
+    #[default]
+    Auto,
+    Ebpf,
+    Procfs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub processes: u32,
+    pub marks: u32,
+    pub ring_bytes: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            processes: 262_144,
+            marks: 65_536,
+            ring_bytes: 2 << 20,
+        }
+    }
+}
+
+/// What the agent reads once, when it starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Startup {
+    pub socket: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    pub pin_dir: Option<PathBuf>,
+    pub source: SourceChoice,
+    pub metrics_addr: Option<SocketAddr>,
+    pub limits: Limits,
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub startup: Startup,
+    pub markers: Vec<Marker>,
+    pub spare_rules: Vec<SpareRule>,
+    assistant_tables: Vec<assistant::Rule>,
+    assistants: OnceLock<assistant::Rules>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            startup: Startup::default(),
+            markers: marker::built_in(),
+            spare_rules: Vec::new(),
+            assistant_tables: Vec::new(),
+            assistants: OnceLock::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads `path`, or else the default file if there is one that we may read.
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let default = Path::new(DEFAULT_PATH);
+        match path.or_else(|| std::fs::File::open(default).is_ok().then_some(default)) {
+            Some(path) => file::read(path),
+            None => Ok(Self::default()),
+        }
+    }
+
+    pub fn assistants(&self) -> &assistant::Rules {
+        self.assistants
+            .get_or_init(|| assistant::Rules::new(&self.assistant_tables))
+    }
+
+    pub fn marker(&self, name: &str) -> Option<&Marker> {
+        self.markers.iter().find(|marker| marker.name == name)
+    }
+
+    /// Adds a marker with the default rules, unless it is there.
+    pub fn track(&mut self, name: &str) -> &mut Marker {
+        let found = self.markers.iter().position(|marker| marker.name == name);
+        let position = found.unwrap_or_else(|| {
+            self.markers.push(Marker::plain(name));
+            self.markers.len() - 1
+        });
+        &mut self.markers[position]
+    }
+
+    /// A configured rule, the built-in one, or one that `name` spells out.
+    pub fn spare_rule(&self, name: &str) -> Result<SpareRule, String> {
+        let configured = self
+            .spare_rules
+            .iter()
+            .find(|rule| rule.name == name)
+            .cloned();
+        configured.or_else(|| SpareRule::from_name(name)).ok_or_else(|| {
+            format!("no spare rule is named {name:?}: use shared-servers, executable:NAME, cgroup:/PATH or a configured one")
+        })
+    }
+}

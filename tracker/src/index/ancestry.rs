@@ -1,0 +1,164 @@
+//! The tree of births.
+//!
+//! An exited process stays in it while it has descendants. Past the limits it is cut out and its
+//! children go to its parent, so ancestry among live processes never depends on a limit.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::Comm;
+use crate::common::ProcessId;
+
+/// How many exited processes are remembered.
+pub const MAX_EXITED: usize = 16_384;
+/// How many in one unbroken line, so that a process that hops pids does not displace the rest.
+const MAX_EXITED_IN_LINE: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ancestor {
+    pub id: ProcessId,
+    /// `None` while it is live.
+    pub exited: Option<Exited>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exited {
+    /// Empty, with no uid, for a process that is known only as somebody's parent.
+    pub comm: Comm,
+    pub uid: Option<u32>,
+}
+
+#[derive(Default)]
+struct Node {
+    parent: Option<ProcessId>,
+    children: BTreeSet<ProcessId>,
+    exited: Option<Exited>,
+}
+
+#[derive(Default)]
+pub struct Ancestry {
+    nodes: HashMap<ProcessId, Node>,
+    exited: BTreeSet<ProcessId>,
+}
+
+impl Ancestry {
+    pub fn add(&mut self, id: ProcessId, parent: ProcessId) {
+        let node = self.nodes.entry(id).or_default();
+        let (linked, has_children) = (node.parent.is_some(), !node.children.is_empty());
+        if node.exited.take().is_some() {
+            self.exited.remove(&id);
+        }
+        // Scanned ids are coarse, so a parent's id can in principle be that of a descendant.
+        let cyclic = parent == id || (has_children && self.ancestors(parent).any(|up| up.id == id));
+        if linked || parent.pid == 0 || cyclic {
+            return;
+        }
+        self.nodes.entry(parent).or_insert_with(|| {
+            self.exited.insert(parent);
+            Node {
+                exited: Some(Exited {
+                    comm: Comm::default(),
+                    uid: None,
+                }),
+                ..Node::default()
+            }
+        });
+        self.link(id, Some(parent));
+        self.enforce_limit();
+    }
+
+    pub fn remove(&mut self, id: ProcessId, comm: Comm, uid: u32) {
+        let Some(node) = self.nodes.get_mut(&id) else {
+            return;
+        };
+        if node.children.is_empty() {
+            return self.prune(id);
+        }
+        node.exited = Some(Exited {
+            comm,
+            uid: Some(uid),
+        });
+        self.exited.insert(id);
+        // Keep the first of a long line, which tell how it began.
+        let line = self.ancestors(id).take_while(|up| up.exited.is_some());
+        if line.take(MAX_EXITED_IN_LINE).count() == MAX_EXITED_IN_LINE {
+            self.cut_out(id);
+        }
+        self.enforce_limit();
+    }
+
+    /// Drops a leaf, and the exited ancestors that were there only for it.
+    fn prune(&mut self, mut id: ProcessId) {
+        while let Some(parent) = self.cut_out(id) {
+            match self.nodes.get(&parent) {
+                Some(node) if node.exited.is_some() && node.children.is_empty() => id = parent,
+                _ => return,
+            }
+        }
+    }
+
+    fn enforce_limit(&mut self) {
+        if self.exited.len() > MAX_EXITED
+            && let Some(&oldest) = self.exited.first()
+        {
+            self.cut_out(oldest);
+        }
+    }
+
+    /// Returns the node's parent, which takes its children.
+    fn cut_out(&mut self, id: ProcessId) -> Option<ProcessId> {
+        let node = self.nodes.remove(&id)?;
+        if node.exited.is_some() {
+            self.exited.remove(&id);
+        }
+        for child in node.children {
+            self.link(child, node.parent);
+        }
+        self.nodes.get_mut(&node.parent?)?.children.remove(&id);
+        node.parent
+    }
+
+    fn link(&mut self, child: ProcessId, parent: Option<ProcessId>) {
+        if let Some(node) = self.nodes.get_mut(&child) {
+            node.parent = parent;
+        }
+        if let Some(node) = parent.and_then(|parent| self.nodes.get_mut(&parent)) {
+            node.children.insert(child);
+        }
+    }
+
+    pub fn ancestors(&self, id: ProcessId) -> impl Iterator<Item = Ancestor> {
+        let mut next = self.nodes.get(&id).and_then(|node| node.parent);
+        std::iter::from_fn(move || {
+            let id = next?;
+            let node = self.nodes.get(&id)?;
+            next = node.parent;
+            Some(Ancestor {
+                id,
+                exited: node.exited,
+            })
+        })
+    }
+
+    pub fn children(&self, parent: ProcessId, since: u64) -> impl Iterator<Item = ProcessId> {
+        let node = self.nodes.get(&parent).into_iter();
+        node.flat_map(move |node| node.children.range(ProcessId::new(0, since)..).copied())
+    }
+
+    /// Depth first, with the exited ones.
+    pub fn subtree(&self, root: ProcessId) -> impl Iterator<Item = ProcessId> {
+        let mut pending = vec![root];
+        std::iter::from_fn(move || {
+            let id = pending.pop()?;
+            pending.extend(self.nodes.get(&id)?.children.iter().rev());
+            Some(id)
+        })
+    }
+
+    #[allow(dead_code)]
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+}

@@ -1,0 +1,260 @@
+//! The index of live processes: events in, answers out, with no I/O and no clock.
+//!
+//! Every look-up costs in proportion to its answer. Applying an event twice changes nothing, and an
+//! event older than what the index holds is ignored, so a rebuild can replay what was queued.
+
+mod ancestry;
+mod cgroups;
+mod event;
+mod jobs;
+mod process;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::common::{MarkId, ProcessId};
+pub use ancestry::Ancestor;
+use ancestry::Ancestry;
+use cgroups::Cgroups;
+pub use cgroups::UNKNOWN_CGROUP;
+pub use event::{Change, Effect, Event, Sighting};
+use jobs::Jobs;
+pub use jobs::{Job, OwnerState};
+pub use process::{Comm, Process};
+
+#[derive(Default)]
+pub struct Index {
+    live: HashMap<u32, Process>,
+    ancestry: Ancestry,
+    cgroups: Cgroups,
+    jobs: Jobs,
+    stamps: u64,
+    effects: Vec<Effect>,
+}
+
+impl Index {
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Seen(process, sighting) => self.see(process, sighting),
+            Event::Exited { id, comm, status } => self.exit(id, comm, status),
+            Event::Moved { id, cgroup } => {
+                if let Some(before) = self.get(id).map(|process| (process.id, process.cgroup)) {
+                    self.cgroups.leave(before.1, before.0);
+                    self.cgroups.join(cgroup, before.0);
+                    // Learning where a process has been all along is no move.
+                    let change = (!cgroups::is_named_by_path(cgroup)).then_some(Change::Move);
+                    self.update(id.pid, change, |process| process.cgroup = cgroup);
+                }
+            }
+            Event::Renamed { id, comm } => {
+                if self.get(id).is_some() {
+                    self.update(id.pid, Some(Change::Rename), |process| process.comm = comm);
+                }
+            }
+            Event::Marked {
+                mark,
+                value,
+                began,
+                doubts,
+            } => {
+                self.jobs
+                    .announce(mark, value, began, doubts, &mut self.effects);
+            }
+            Event::Owned(ownership) => {
+                let live = self.get(ownership.owner).is_some();
+                self.jobs.add_owner(ownership, live, &mut self.effects);
+            }
+            Event::CgroupNamed { cgroup, path } => self.cgroups.name(cgroup, path),
+        }
+    }
+
+    /// What the events since the last call have changed.
+    pub fn drain_effects(&mut self) -> impl Iterator<Item = Effect> {
+        self.effects.drain(..)
+    }
+
+    /// Frees what a burst of events made the index reserve.
+    pub fn shrink(&mut self) {
+        self.effects.shrink_to(1024);
+    }
+
+    fn see(&mut self, mut process: Process, sighting: Sighting) {
+        let id = process.id;
+        match self.live.get(&id.pid) {
+            Some(known) if known.id == id => {
+                if process.execs < known.execs {
+                    return;
+                }
+                if sighting != Sighting::Snapshot {
+                    // A move on another CPU can overtake the copy of the cgroup in this event.
+                    process.cgroup = known.cgroup;
+                }
+                return self.see_again(process, sighting);
+            }
+            Some(known) if id < known.id && !id.matches(known.id) => return,
+            Some(known) => self.exit(known.id, None, None),
+            None => {}
+        }
+        self.ancestry.add(id, process.parent);
+        self.cgroups.join(process.cgroup, id);
+        self.jobs.update(id, &[], &process.marks, &mut self.effects);
+        self.stamps += 1;
+        process.stamp = self.stamps;
+        let change = if sighting == Sighting::Exec {
+            Change::Exec
+        } else {
+            Change::Fork
+        };
+        self.effects.push(Effect::Process(change, process.clone()));
+        self.live.insert(id.pid, process);
+    }
+
+    fn see_again(&mut self, mut process: Process, sighting: Sighting) {
+        let id = process.id;
+        let Some(known) = self.live.get(&id.pid) else {
+            return;
+        };
+        if process.cgroup != known.cgroup {
+            self.cgroups.leave(known.cgroup, id);
+            self.cgroups.join(process.cgroup, id);
+        }
+        if process.marks != known.marks {
+            self.jobs
+                .update(id, &known.marks, &process.marks, &mut self.effects);
+        }
+        if process.comm.is_empty() {
+            process.comm = known.comm;
+        }
+        process.parent = known.parent;
+        let execed = sighting == Sighting::Exec
+            || process.execs > known.execs
+            || (sighting == Sighting::Snapshot
+                && process.comm != known.comm
+                && !known.comm.is_empty());
+        self.update(id.pid, execed.then_some(Change::Exec), |known| {
+            *known = process
+        });
+    }
+
+    fn update(&mut self, pid: u32, change: Option<Change>, edit: impl FnOnce(&mut Process)) {
+        let Some(process) = self.live.get_mut(&pid) else {
+            return;
+        };
+        edit(process);
+        self.stamps += 1;
+        process.stamp = self.stamps;
+        self.effects
+            .extend(change.map(|change| Effect::Process(change, process.clone())));
+    }
+
+    fn exit(&mut self, id: ProcessId, comm: Option<Comm>, status: Option<i32>) {
+        if self.get(id).is_none() {
+            return;
+        }
+        let Some(mut process) = self.live.remove(&id.pid) else {
+            return;
+        };
+        process.comm = comm.unwrap_or(process.comm);
+        self.ancestry.remove(process.id, process.comm, process.uid);
+        self.cgroups.leave(process.cgroup, process.id);
+        self.jobs
+            .update(process.id, &process.marks, &[], &mut self.effects);
+        self.jobs.remove_owner(process.id, &mut self.effects);
+        self.effects
+            .push(Effect::Process(Change::Exit(status), process));
+    }
+
+    pub fn len(&self) -> usize {
+        self.live.len()
+    }
+
+    /// Every live process, in no order.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.live.values()
+    }
+
+    /// The process that has this pid now.
+    pub fn by_pid(&self, pid: u32) -> Option<&Process> {
+        self.live.get(&pid)
+    }
+
+    /// This very process, if it is live.
+    pub fn get(&self, id: ProcessId) -> Option<&Process> {
+        self.by_pid(id.pid).filter(|process| process.id.matches(id))
+    }
+
+    /// A job that is live, or ended and still remembered.
+    pub fn job(&self, mark: MarkId) -> Option<&Job> {
+        self.jobs.get(mark)
+    }
+
+    /// Live and remembered jobs.
+    pub fn jobs(&self) -> impl Iterator<Item = (MarkId, &Job)> {
+        self.jobs.all()
+    }
+
+    /// The jobs of every user that have the marker and value of `mark`.
+    pub fn jobs_like(&self, mark: MarkId) -> impl Iterator<Item = (MarkId, &Job)> {
+        self.jobs.like(mark)
+    }
+
+    /// Oldest first.
+    pub fn members(&self, mark: MarkId) -> impl Iterator<Item = &Process> {
+        self.job(mark)
+            .into_iter()
+            .flat_map(Job::members)
+            .filter_map(|id| self.by_pid(id.pid))
+    }
+
+    /// `root` and its live descendants by birth, each after its ancestors.
+    pub fn subtree(&self, root: ProcessId) -> impl Iterator<Item = &Process> {
+        self.ancestry
+            .subtree(root)
+            .filter_map(|id| self.exactly(id))
+    }
+
+    /// The live children of `parent` that were born at or after `since`, oldest first.
+    pub fn children(&self, parent: ProcessId, since: u64) -> impl Iterator<Item = &Process> {
+        self.ancestry
+            .children(parent, since)
+            .filter_map(|id| self.exactly(id))
+    }
+
+    /// Ancestors by birth, nearest first: all that are live, and the exited ones still remembered.
+    pub fn ancestors(&self, id: ProcessId) -> impl Iterator<Item = Ancestor> {
+        self.ancestry.ancestors(id)
+    }
+
+    /// The processes of the cgroup at `path` alone, oldest first for each id that the path has.
+    #[allow(dead_code)]
+    pub fn in_cgroup(&self, path: &str) -> impl Iterator<Item = &Process> {
+        self.cgroups.at(path).filter_map(|id| self.by_pid(id.pid))
+    }
+
+    /// The processes of the cgroup at `path` and of those below it.
+    pub fn under_cgroup(&self, path: &str) -> impl Iterator<Item = &Process> {
+        let path = path.trim_end_matches('/');
+        self.cgroups
+            .at(path)
+            .chain(self.cgroups.below(path))
+            .filter_map(|id| self.by_pid(id.pid))
+    }
+
+    pub fn cgroup_path(&self, process: &Process) -> Option<&Arc<str>> {
+        self.cgroups.path(process.cgroup)
+    }
+
+    /// The processes from which to learn the paths that [`Self::in_cgroup`] still lacks.
+    pub fn without_cgroup_path(&self) -> impl Iterator<Item = &Process> {
+        self.cgroups.unnamed().filter_map(|id| self.by_pid(id.pid))
+    }
+
+    fn exactly(&self, id: ProcessId) -> Option<&Process> {
+        self.by_pid(id.pid).filter(|process| process.id == id)
+    }
+}
+
+pub use cgroups::id_for_path as cgroup_id_for_path;

@@ -1,0 +1,188 @@
+//! Starting a command as a new job, and reaping that job, with whatever this host offers: the
+//! agent, else probes of our own, else a scan.
+
+pub mod relay;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
+
+use crate::agent::Caller;
+use crate::backend::{self, Agent, Alone};
+use crate::config::{Config, KEEP_VARIABLE, MarkerName};
+use crate::protocol::{Basis, JobName, MarkerList, MarkersParams, Outcome, ReapParams, Verdict};
+use crate::source::markers::random_secret;
+use crate::source::platform;
+use crate::source::scanner::Subreaper;
+
+/// A marker with a value that nobody has had before.
+pub fn fresh_job(name: MarkerName) -> Result<JobName> {
+    let [high, low] = random_secret()?;
+    Ok(JobName {
+        name,
+        value: format!("{high:016x}{low:016x}")
+            .try_into()
+            .map_err(anyhow::Error::msg)?,
+    })
+}
+
+enum Watcher {
+    /// The connection is made anew for the reap, since the agent may restart meanwhile.
+    Agent(PathBuf),
+    Probes(Alone),
+    Scanner,
+}
+
+pub struct Launch {
+    pub job: JobName,
+    watcher: Watcher,
+    keep_entries: Vec<String>,
+    /// Whether every descendant of this process is of the job, and stays a descendant.
+    is_subreaper: bool,
+}
+
+impl Launch {
+    /// Makes this process the job's subreaper. Call it before starting the command.
+    ///
+    /// With `guard`, the agent reaps the job that way once this process has exited, even by SIGKILL.
+    pub fn new(socket: Option<&Path>, job: JobName, guard: Option<&ReapParams>) -> Result<Self> {
+        // Children from before an `exec tracker run` are not the job's, nor are their orphans.
+        let is_subreaper = platform::become_subreaper() && !has_children();
+        let mut reason = "no agent is running";
+        let mut through_agent = None;
+        if let Some(mut agent) = Agent::find(socket)? {
+            match agent.call(&MarkersParams {}) {
+                Ok(markers) => {
+                    let params = guard.map(|guard| ReapParams {
+                        marker: Some(job.clone()),
+                        when_exits: Some(std::process::id()),
+                        ..guard.clone()
+                    });
+                    if let Some(Err(error)) = params.map(|params| agent.call(&params)) {
+                        crate::cli::say(format_args!(
+                            "if this process is killed, its job will not be reaped: {error:#}"
+                        ));
+                    }
+                    through_agent = Some((Watcher::Agent(agent.socket), markers));
+                }
+                Err(error) if backend::is_foreign(&error) => {
+                    reason = "the agent is in another pid namespace"
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let (watcher, markers) = match through_agent {
+            Some(found) => found,
+            None => watch_alone(&job, reason)?,
+        };
+        let keep_entries = markers
+            .markers
+            .into_iter()
+            .flat_map(|marker| marker.keep)
+            .collect();
+        Ok(Self {
+            job,
+            watcher,
+            keep_entries,
+            is_subreaper,
+        })
+    }
+
+    /// Gives the command the job's mark. Keep entries go, so a launcher that was kept still cleans up.
+    pub fn mark(&self, command: &mut Command) {
+        command.env_remove(KEEP_VARIABLE);
+        for (name, value) in self
+            .keep_entries
+            .iter()
+            .filter_map(|entry| entry.split_once('='))
+        {
+            if std::env::var_os(name).is_some_and(|ours| ours == value) {
+                command.env_remove(name);
+            }
+        }
+        command.env(&*self.job.name, &*self.job.value);
+    }
+
+    /// Reaps the job. Zombies that have not been collected cost a scan, and do no other harm.
+    pub fn reap(&self, options: &ReapParams) -> Result<Verdict> {
+        let params = ReapParams {
+            marker: Some(self.job.clone()),
+            ..options.clone()
+        };
+        let first = match &self.watcher {
+            Watcher::Agent(socket) => {
+                Agent::connect(socket).and_then(|mut agent| agent.call(&params))
+            }
+            Watcher::Probes(alone) => alone.reap(Caller::this_process(), params.clone()),
+            Watcher::Scanner => return self.reap_by_scan(params),
+        };
+        let first = match first {
+            Ok(first) => first,
+            Err(error) => {
+                crate::cli::say(format_args!(
+                    "{error:#}: scanning the process table instead"
+                ));
+                return self.reap_by_scan(params);
+            }
+        };
+        if !self.is_subreaper
+            || (first.basis == Basis::Lineage && first.outcome != Outcome::Unknown)
+        {
+            return Ok(first);
+        }
+        // As the subreaper we know of members that a scan from outside cannot find.
+        let leave = first.spared.iter().map(|left| left.pid).collect();
+        let mut second = self.reap_by_scan(ReapParams { leave, ..params })?;
+        second
+            .spared
+            .retain(|left| first.spared.iter().all(|earlier| earlier.pid != left.pid));
+        second.spared.extend(first.spared.iter().cloned());
+        Ok(second.after(first))
+    }
+
+    fn reap_by_scan(&self, params: ReapParams) -> Result<Verdict> {
+        if self.is_subreaper && !has_children() {
+            return Ok(Verdict::bare(Outcome::Clean, Basis::Scan));
+        }
+        let own_pid = std::process::id();
+        let subreaper = self.is_subreaper.then(|| Subreaper {
+            pid: own_pid,
+            entry: self.job.to_string().into(),
+        });
+        let mut verdict = Alone::scanning(config_for(&self.job)?, subreaper)?
+            .reap(Caller::this_process(), params)?;
+        verdict.spared.retain(|left| left.pid != own_pid);
+        verdict.names.remove(&own_pid);
+        Ok(verdict)
+    }
+}
+
+fn config_for(job: &JobName) -> Result<Config> {
+    let mut config = Config::load(None)?;
+    config.track(&job.name);
+    Ok(config)
+}
+
+fn watch_alone(job: &JobName, reason: &str) -> Result<(Watcher, MarkerList)> {
+    let config = config_for(job)?;
+    let markers = MarkerList::from(&config);
+    let watcher = match Alone::probing_descendants(config) {
+        Ok(alone) => {
+            backend::say_alone(reason, "with probes of its own");
+            Watcher::Probes(alone)
+        }
+        Err(error) => {
+            backend::say_alone(reason, &format!("scanning the process table ({error:#})"));
+            Watcher::Scanner
+        }
+    };
+    Ok((watcher, markers))
+}
+
+/// Zombies count.
+fn has_children() -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    !matches!(waitid(WaitId::All, options), Err(rustix::io::Errno::CHILD))
+}

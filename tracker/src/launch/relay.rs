@@ -1,0 +1,131 @@
+//! Stands between a command and whoever started it, as invisibly as a parent can.
+//!
+//! The command stays in our process group, so it has the terminal and gets the terminal's signals
+//! by itself. Signals that a process sends to us are passed on, and we stop when it stops.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::time::Instant;
+
+use libc::{
+    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
+    SIGWINCH, c_int,
+};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getpid, getsid, kill_process, wait};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::low_level::siginfo::Cause;
+
+const RELAYED: [c_int; 10] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT,
+];
+
+pub struct Relay(SignalDelivery<UnixStream, WithOrigin>);
+
+impl Relay {
+    /// Call it before starting the command, so that no signal falls in between.
+    pub fn new() -> io::Result<Self> {
+        // An ignored signal stays ignored across exec, which is how `nohup` works. A caught one does not.
+        let signals = RELAYED
+            .into_iter()
+            .filter(|&signal| swap_action(signal, None).sa_sigaction != libc::SIG_IGN);
+        let (read, write) = UnixStream::pair()?;
+        SignalDelivery::with_pipe(read, write, WithOrigin::default(), signals.chain([SIGCHLD]))
+            .map(Self)
+    }
+
+    /// Waits for the command, and collects the orphans that come to us. `None` at the deadline.
+    pub fn wait(
+        &mut self,
+        command: &Child,
+        deadline: Option<Instant>,
+    ) -> io::Result<Option<ExitStatus>> {
+        let command = Pid::from_child(command);
+        loop {
+            for origin in self.0.pending() {
+                // A terminal signals the whole group, but tells only the session's leader of a hang-up.
+                let from_terminal = origin.cause == Cause::Kernel || origin.process.is_none();
+                let hung_up =
+                    matches!(origin.signal, SIGHUP | SIGCONT) && getsid(None) == Ok(getpid());
+                let has_left_group = || {
+                    rustix::process::getpgid(Some(command)).is_ok_and(|group| group != getpgrp())
+                };
+                if origin.signal != SIGCHLD
+                    && (!from_terminal || hung_up || origin.signal == SIGALRM || has_left_group())
+                {
+                    send(command, origin.signal);
+                }
+            }
+            let mut ended = None;
+            while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                match status.stopping_signal() {
+                    _ if pid != command => {}
+                    Some(signal) => stop_with(signal),
+                    None => ended = Some(ExitStatus::from_raw(status.as_raw())),
+                }
+            }
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if ended.is_some() || left.is_some_and(|left| left.is_zero()) {
+                return Ok(ended);
+            }
+            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+            match poll(
+                &mut [PollFd::new(self.0.get_read(), PollFlags::IN)],
+                timeout.as_ref(),
+            ) {
+                Ok(_) | Err(rustix::io::Errno::INTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+}
+
+/// Collects the children that have exited, which matters to nobody but pid 1 and a later scan.
+pub fn collect_zombies() {
+    while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+}
+
+/// The command's pid is safe to signal for as long as we have not collected it.
+pub fn send(command: Pid, signal: c_int) {
+    if let Some(signal) = Signal::from_named_raw(signal) {
+        let _ = kill_process(command, signal);
+    }
+}
+
+/// Stops as the command did, so that a shell sees its job stop.
+fn stop_with(signal: c_int) {
+    if signal != libc::SIGSTOP {
+        let caught = swap_action(signal, Some(default_action()));
+        send(getpid(), signal);
+        swap_action(signal, Some(caught));
+    } else if std::fs::File::open("/dev/tty")
+        .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
+    {
+        // With no shell watching, whoever stopped the command would continue it and not us.
+        send(getpid(), signal);
+    }
+}
+
+#[allow(unsafe_code)]
+fn default_action() -> libc::sigaction {
+    // SAFETY: all zeros is `SIG_DFL` with no flags and an empty mask.
+    unsafe { std::mem::zeroed() }
+}
+
+/// Returns the signal's action, after which it is `new` if one is given.
+#[allow(unsafe_code)]
+fn swap_action(signal: c_int, new: Option<libc::sigaction>) -> libc::sigaction {
+    let mut old = default_action();
+    // SAFETY: the pointers are valid or null, and `new` is the default or was the action before.
+    unsafe {
+        libc::sigaction(
+            signal,
+            new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref),
+            &raw mut old,
+        )
+    };
+    old
+}

@@ -1,0 +1,87 @@
+//! `daemon.*`
+
+use serde::{Deserialize, Serialize};
+
+use super::method;
+use crate::config::{Config, Marker};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PingParams {}
+method!(PingParams, "daemon.ping", Pong);
+
+#[derive(Serialize, Deserialize)]
+pub struct Pong {
+    pub ok: bool,
+    pub pid: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MarkersParams {}
+method!(MarkersParams, "daemon.markers", MarkerList);
+
+#[derive(Serialize, Deserialize)]
+pub struct MarkerList {
+    pub markers: Vec<MarkerInfo>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct MarkerInfo {
+    pub name: String,
+    /// Its keep entries, as `NAME=VALUE`.
+    pub keep: Vec<String>,
+}
+
+impl From<&Config> for MarkerList {
+    fn from(config: &Config) -> Self {
+        let info = |marker: &Marker| MarkerInfo {
+            name: marker.name.clone(),
+            keep: marker.keep.clone(),
+        };
+        Self {
+            markers: config.markers.iter().map(info).collect(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StatusParams {}
+method!(StatusParams, "daemon.status", Status);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceName {
+    Ebpf,
+    #[default]
+    Procfs,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub source: SourceName,
+    /// False when the command works alone.
+    pub agent: bool,
+    pub pid: u32,
+    pub version: String,
+    pub started: String,
+    pub processes: usize,
+    pub jobs: usize,
+    pub markers: Vec<String>,
+    pub pinned: bool,
+    pub lost_events: u64,
+    pub skipped_runs: u64,
+    pub map_failures: u64,
+    pub past_limit: u64,
+    pub rebuilds: u64,
+    /// The entries in the kernel's map of processes, and the room for them.
+    pub map_entries: u32,
+    pub map_capacity: u32,
+    pub mark_entries: u32,
+    pub mark_capacity: u32,
+    pub pending_reaps: usize,
+    /// Why the source is not the probes, and whatever else is amiss.
+    pub warnings: Vec<String>,
+}

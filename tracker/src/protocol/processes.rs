@@ -1,0 +1,154 @@
+//! `processes.list` and `processes.wait`, and the shapes that other methods share.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{is_default, method};
+use crate::common::MAX_VALUE_BYTES;
+use crate::config::MarkerName;
+
+/// A marker and its value, which together name a job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobName {
+    pub name: MarkerName,
+    pub value: MarkerValue,
+}
+
+impl FromStr for JobName {
+    type Err = String;
+
+    fn from_str(entry: &str) -> Result<Self, String> {
+        let (name, value) = entry
+            .split_once('=')
+            .ok_or("a marker and its value are given as NAME=VALUE")?;
+        Ok(Self {
+            name: name.parse()?,
+            value: value.to_owned().try_into()?,
+        })
+    }
+}
+
+impl fmt::Display for JobName {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}={}", &*self.name, &*self.value)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MarkerValue(String);
+
+impl TryFrom<String> for MarkerValue {
+    type Error = String;
+
+    fn try_from(value: String) -> Result<Self, String> {
+        match value.len() {
+            0 => Err("a marker's value cannot be empty".into()),
+            1..=MAX_VALUE_BYTES if value.contains('\0') => {
+                Err("a marker's value cannot hold NUL".into())
+            }
+            1..=MAX_VALUE_BYTES => Ok(Self(value)),
+            _ => Err(format!(
+                "a marker's value has at most {MAX_VALUE_BYTES} bytes"
+            )),
+        }
+    }
+}
+
+impl std::ops::Deref for MarkerValue {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// How far an answer can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    Lineage,
+    Scan,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListParams {
+    #[serde(skip_serializing_if = "is_default")]
+    pub marker: Option<JobName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cgroup: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub under: Option<u32>,
+}
+method!(ListParams, "processes.list", ProcessList);
+
+#[derive(Serialize, Deserialize)]
+pub struct ProcessList {
+    pub basis: Basis,
+    /// Oldest first.
+    pub processes: Vec<ProcessInfo>,
+    /// False if the source failed to read something.
+    pub complete: bool,
+    /// Why processes may be missing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    pub pid: u32,
+    pub ppid: u32,
+    pub uid: u32,
+    pub comm: String,
+    pub command: Arc<str>,
+    pub started: String,
+    pub cgroup: Option<Arc<str>>,
+    /// Outermost first.
+    pub marks: Vec<MarkInfo>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MarkInfo {
+    pub name: Arc<str>,
+    pub value: Arc<str>,
+    pub kept: bool,
+    /// The pid whose exec brought the keep in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept_by: Option<u32>,
+    /// For a keep with a lifetime.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept_until: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WaitParams {
+    pub pid: u32,
+}
+method!(WaitParams, "processes.wait", ExitStatus, |_| None);
+
+/// Both are null where the status is not known.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ExitStatus {
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+impl From<Option<i32>> for ExitStatus {
+    /// From a status as `wait` reports it.
+    fn from(status: Option<i32>) -> Self {
+        use std::os::unix::process::ExitStatusExt;
+        let status = status.map(std::process::ExitStatus::from_raw);
+        Self {
+            exit_code: status.and_then(|status| status.code()),
+            signal: status.and_then(|status| status.signal()),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Gives running processes a mark in the kernel.
+
+use super::Probes;
+use crate::common::{Carried, Doubts, Entry, MarkId, Ownership, ProcessId};
+use crate::index::{Event, Index, Process, Sighting};
+
+/// Each round marks the children that were forked, from an entry still unmarked, during the last.
+const MAX_ROUNDS: usize = 64;
+
+impl Probes {
+    /// Marks `root` and those of its descendants that `eligible` accepts.
+    pub fn adopt(
+        &mut self,
+        index: &mut Index,
+        mark: MarkId,
+        root: ProcessId,
+        eligible: impl Fn(&Process) -> bool,
+    ) {
+        let ownership = Ownership { mark, owner: root };
+        index.apply(Event::Owned(ownership));
+        let mut complete = self.maps.store_owner(ownership);
+        for round in 0.. {
+            let unmarked = index
+                .subtree(root)
+                .filter(|process| process.carried(mark).is_none() && eligible(process));
+            let unmarked: Vec<Process> = unmarked.cloned().collect();
+            if unmarked.is_empty() || round == MAX_ROUNDS {
+                complete &= unmarked.is_empty();
+                break;
+            }
+            for process in unmarked {
+                // The index has the newer entry if our last write crossed an exec.
+                let stored = self
+                    .maps
+                    .entry(process.id)
+                    .filter(|stored| stored.execs >= process.execs);
+                let mut entry: Entry = stored.unwrap_or_else(|| process.entry());
+                if entry.add_marks(&[Carried {
+                    mark,
+                    kept_until: 0,
+                    origin: 0,
+                }]) && self.maps.entry(process.id).is_some()
+                    && self
+                        .maps
+                        .processes
+                        .set(&entry.pid, &entry, super::sys::If::Present)
+                        .is_ok()
+                {
+                    index.apply(Event::Seen(
+                        Process::new(&entry, process.comm),
+                        Sighting::Snapshot,
+                    ));
+                }
+            }
+            self.drain(index);
+        }
+        if !complete {
+            index.apply(Event::Marked {
+                mark,
+                value: None,
+                began: root.start,
+                doubts: Doubts::INCOMPLETE,
+            });
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Completes from the process table what the probes could not record: processes older than they
+//! are, processes that did not fit in the map, and environments that they could not read.
+
+use super::Probes;
+use super::sys::If;
+use crate::common::{Doubts, Entry};
+use crate::index::{Event, Index, Process, Sighting};
+use crate::source::scanner::{self, derive, newborn};
+use crate::source::{Environment, Observation};
+
+/// Each round takes in the children that the last round's processes had in the meantime.
+const MAX_ROUNDS: usize = 16;
+
+impl Probes {
+    pub(super) async fn complete(&mut self, index: &mut Index) {
+        let mut unread = Vec::new();
+        for _ in 0..MAX_ROUNDS {
+            let recorded = |pid: &u32| {
+                self.maps.processes.get(pid).is_some_and(|entry| {
+                    entry.flags & Entry::PARTIAL == 0
+                        && index
+                            .get(entry.id())
+                            .is_none_or(|known| !known.has(Entry::UNSTORED))
+                })
+            };
+            let pids: Vec<u32> = self
+                .incomplete
+                .iter()
+                .copied()
+                .filter(|pid| !recorded(pid))
+                .collect();
+            self.incomplete.clear();
+            if pids.is_empty() {
+                break;
+            }
+            let readings = self.observer.read(&pids).await;
+            self.gaps.extend(readings.gaps());
+            unread.extend(scanner::unread(&readings));
+            for pid in pids.iter().filter(|pid| !readings.failed.contains_key(pid)) {
+                if let Some(known) = index
+                    .by_pid(*pid)
+                    .filter(|known| known.has(Entry::UNSTORED))
+                    && readings
+                        .seen
+                        .get(pid)
+                        .is_none_or(|seen| seen.ending || !seen.id.matches(known.id))
+                {
+                    // Its children's events must still find it.
+                    let id = known.id;
+                    self.drain(index);
+                    index.apply(Event::gone(id));
+                }
+            }
+            for observation in readings.parents_first().iter().filter(|seen| !seen.ending) {
+                self.write_back(index, observation);
+            }
+            self.drain(index);
+        }
+        self.incomplete.extend(unread);
+    }
+
+    fn write_back(&self, index: &mut Index, observation: &Observation) {
+        let id = observation.id;
+        let stored = self.maps.entry(id);
+        if let Some(entry) = stored.filter(|entry| entry.flags & Entry::PARTIAL == 0) {
+            return index.apply(Event::Seen(
+                Process::new(&entry, observation.comm),
+                Sighting::Snapshot,
+            ));
+        }
+        let known = stored.or_else(|| index.get(id).map(Process::entry));
+        let base = known.unwrap_or_else(|| newborn(index, observation, observation.ppid != 1));
+        let mut entry = derive(index, &self.observer.markers, base, observation);
+        entry.cgroup = base.cgroup * u64::from(known.is_some());
+        entry.flags &= !Entry::UNSTORED;
+        if matches!(observation.environment, Environment::Stuck) {
+            entry.flags |= Entry::PARTIAL;
+        }
+        if stored.is_some() {
+            self.replace(&entry);
+        } else {
+            entry.flags |= Entry::SCANNED;
+            let written = self.maps.processes.set(&id.pid, &entry, If::Absent).is_ok();
+            if !written {
+                entry.flags |= Entry::UNSTORED;
+            }
+            // Nothing followed this process until now, nor its children if the map is full.
+            let doubts = if written {
+                Doubts::SCANNED
+            } else {
+                Doubts::INCOMPLETE
+            };
+            for carried in entry.carried() {
+                index.apply(Event::Marked {
+                    mark: carried.mark,
+                    value: None,
+                    began: id.start,
+                    doubts,
+                });
+            }
+        }
+        index.apply(Event::Seen(
+            Process::new(&entry, observation.comm),
+            Sighting::Snapshot,
+        ));
+    }
+
+    /// Applies the rules once more to processes that have an entry.
+    pub(super) async fn examine_again(&mut self, index: &mut Index, pids: &[u32]) {
+        let readings = self.observer.read(pids).await;
+        self.gaps.extend(readings.gaps());
+        for observation in readings.parents_first() {
+            let Some(stored) = self.maps.entry(observation.id) else {
+                continue;
+            };
+            let mut entry = derive(index, &self.observer.markers, stored, &observation);
+            (entry.cgroup, entry.flags) = (stored.cgroup, stored.flags);
+            if entry.carried() != stored.carried() {
+                self.replace(&entry);
+            }
+            index.apply(Event::Seen(
+                Process::new(&entry, observation.comm),
+                Sighting::Snapshot,
+            ));
+        }
+    }
+
+    /// Overwrites an entry, unless its process has exited or execed since it was read.
+    pub(super) fn replace(&self, entry: &Entry) -> bool {
+        self.maps
+            .entry(entry.id())
+            .is_some_and(|current| current.execs == entry.execs)
+            && self
+                .maps
+                .processes
+                .set(&entry.pid, entry, If::Present)
+                .is_ok()
+    }
+}

@@ -1,0 +1,145 @@
+//! The pin directory, which keeps the probes attached and their maps alive while no agent runs.
+//!
+//! ```text
+//! v1-PROCESSES-MARKS-RING/   a generation: the layout version, and the sizes of the maps
+//!   PROCESSES, MARKS, ...    the maps
+//!   link-HOOK-ID             the attachment of the program with that id
+//!   program-HOOK-ID          that program, for its count of skipped runs
+//! ```
+//!
+//! An agent whose sizes differ starts a generation of its own, migrates, and removes the others.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+
+use super::Limits;
+use crate::common::LAYOUT_VERSION;
+use crate::source::platform;
+
+const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
+/// Marks a bpffs as one that we mounted, and so may unmount.
+const MOUNT_SOURCE: &str = "tracker";
+
+pub struct PinDirectory {
+    root: PathBuf,
+    /// Two agents would take each other's events off the ring.
+    _lock: File,
+}
+
+impl PinDirectory {
+    /// Creates the directory, and mounts a bpffs on it unless it is on one.
+    pub fn open(root: &Path) -> Result<Self> {
+        let shown = root.display();
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(root)
+            .with_context(|| format!("cannot create {shown}"))?;
+        if !is_bpffs(root) {
+            ensure!(
+                entries(root).next().is_none(),
+                "the pin directory {shown} is not on a bpffs, and not empty"
+            );
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            mount(MOUNT_SOURCE, root, "bpf", flags, c"mode=0700").with_context(|| {
+                format!("the pin directory {shown} is not on a bpffs, and mounting one failed")
+            })?;
+        }
+        Self::lock(root)
+    }
+
+    fn lock(root: &Path) -> Result<Self> {
+        let lock = File::open(root).with_context(|| format!("cannot open {}", root.display()))?;
+        if lock.try_lock().is_err() {
+            bail!(
+                "an agent is using the pin directory {}: stop it first",
+                root.display()
+            );
+        }
+        Ok(Self {
+            root: root.into(),
+            _lock: lock,
+        })
+    }
+
+    pub fn generation(&self, limits: Limits) -> Result<PathBuf> {
+        let Limits {
+            processes,
+            marks,
+            ring_bytes,
+        } = limits;
+        let path = self.root.join(format!(
+            "v{LAYOUT_VERSION}-{processes}-{marks}-{ring_bytes}"
+        ));
+        fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// Every generation, with its layout version. Other entries are not ours.
+    pub fn generations(&self) -> impl Iterator<Item = (u32, PathBuf)> {
+        entries(&self.root).filter_map(|path| {
+            let name = path.file_name()?.to_str()?.strip_prefix('v')?;
+            let numbers: Vec<u32> = name
+                .split('-')
+                .map(|number| number.parse().ok())
+                .collect::<Option<_>>()?;
+            (numbers.len() > 1).then(|| (numbers[0], path))
+        })
+    }
+
+    /// Detaches and frees every generation but `current`. Returns how many there were.
+    pub fn remove_generations(&self, current: Option<&Path>) -> Result<usize> {
+        let mut removed = 0;
+        for (_, path) in self
+            .generations()
+            .filter(|(_, path)| Some(path.as_path()) != current)
+        {
+            fs::remove_dir_all(&path)
+                .with_context(|| format!("cannot remove {}", path.display()))?;
+            removed += 1;
+        }
+        Ok(removed)
+    }
+}
+
+/// Detaches the probes pinned in `root`. Returns whether there were any.
+pub fn unpin(root: &Path) -> Result<bool> {
+    if !root
+        .try_exists()
+        .with_context(|| format!("cannot open {}", root.display()))?
+        || !is_bpffs(root)
+    {
+        return Ok(false);
+    }
+    let removed = PinDirectory::lock(root)?.remove_generations(None)?;
+    if platform::mount_source(root).as_deref() == Some(MOUNT_SOURCE) {
+        unmount(root, UnmountFlags::DETACH)
+            .with_context(|| format!("cannot unmount {}", root.display()))?;
+    }
+    Ok(removed > 0)
+}
+
+/// The pins of a generation whose names begin with `prefix`.
+pub fn named(generation: &Path, prefix: &str) -> Vec<PathBuf> {
+    let begins = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
+    entries(generation).filter(begins).collect()
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+}
+
+fn is_bpffs(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|filesystem| filesystem.f_type as u32 == BPF_FS_MAGIC)
+}

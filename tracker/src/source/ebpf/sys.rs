@@ -1,0 +1,167 @@
+//! The `bpf` calls that aya does not offer: batched reads, and the count of skipped runs.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use aya::maps::MapData;
+use bytemuck::{Pod, Zeroable};
+
+const LOOKUP: u32 = 1;
+const UPDATE: u32 = 2;
+const DELETE: u32 = 3;
+const OPEN_PIN: u32 = 7;
+const GET_INFO: u32 = 15;
+const LOOKUP_BATCH: u32 = 24;
+const BATCH: usize = 256;
+/// `recursion_misses` is the 27th word of `bpf_prog_info`.
+const INFO_WORDS: usize = 27;
+
+/// When an update may happen.
+#[derive(Clone, Copy)]
+pub enum If {
+    Always = 0,
+    Absent = 1,
+    Present = 2,
+}
+
+/// # Safety
+/// `attributes` is the `bpf_attr` of `command`, and its pointers are valid for that command.
+unsafe fn bpf(command: u32, attributes: &mut [u64]) -> io::Result<RawFd> {
+    // SAFETY: the caller's promise.
+    let status = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            attributes.as_mut_ptr(),
+            size_of_val(attributes),
+        )
+    };
+    if status < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(status as RawFd)
+    }
+}
+
+/// Two 32-bit members of `bpf_attr`. The probe object is little-endian, and so is its host.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | u64::from(second) << 32
+}
+
+/// aya reopens a pinned program by its id, which would take `CAP_SYS_ADMIN`.
+pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
+    let path = CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: the path ends in NUL, and the call returns a descriptor that nothing else owns.
+    unsafe { bpf(OPEN_PIN, &mut [path.as_ptr() as u64]).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+/// How often the kernel skipped the program because it was already running on that CPU.
+pub fn skipped_runs(program: BorrowedFd) -> io::Result<u64> {
+    let mut info = [0_u64; INFO_WORDS];
+    let mut attributes = [
+        pair(program.as_raw_fd() as u32, size_of_val(&info) as u32),
+        info.as_mut_ptr() as u64,
+    ];
+    // SAFETY: the kernel writes at most the given length, and the pointers in `info` are null.
+    unsafe { bpf(GET_INFO, &mut attributes) }?;
+    Ok(info[INFO_WORDS - 1])
+}
+
+/// A hash or array map.
+pub struct Map<K, V> {
+    data: MapData,
+    pub capacity: u32,
+    types: PhantomData<(K, V)>,
+}
+
+impl<K: Pod, V: Pod> Map<K, V> {
+    /// Checks the sizes, on which the safety of every other method rests.
+    pub fn new(data: MapData) -> anyhow::Result<Self> {
+        let info = data.info()?;
+        anyhow::ensure!(
+            (info.key_size() as usize, info.value_size() as usize)
+                == (size_of::<K>(), size_of::<V>()),
+            "the map {} has another layout",
+            info.name_as_str().unwrap_or_default()
+        );
+        Ok(Self {
+            data,
+            capacity: info.max_entries(),
+            types: PhantomData,
+        })
+    }
+
+    fn fd(&self) -> u32 {
+        self.data.fd().as_fd().as_raw_fd() as u32
+    }
+
+    pub fn get(&self, key: &K) -> Option<V> {
+        let mut value = V::zeroed();
+        let mut attributes = [
+            self.fd().into(),
+            &raw const *key as u64,
+            &raw mut value as u64,
+        ];
+        // SAFETY: key and value have the map's sizes, and any bytes are a valid value.
+        unsafe { bpf(LOOKUP, &mut attributes) }.ok().map(|_| value)
+    }
+
+    pub fn set(&self, key: &K, value: &V, condition: If) -> io::Result<()> {
+        let mut attributes = [
+            self.fd().into(),
+            &raw const *key as u64,
+            &raw const *value as u64,
+            condition as u64,
+        ];
+        // SAFETY: key and value have the map's sizes.
+        unsafe { bpf(UPDATE, &mut attributes) }.map(drop)
+    }
+
+    /// Returns whether the key was there.
+    pub fn remove(&self, key: &K) -> bool {
+        // SAFETY: the key has the map's size.
+        unsafe { bpf(DELETE, &mut [self.fd().into(), &raw const *key as u64]) }.is_ok()
+    }
+
+    /// Visits a hash map a bucket at a time. Unlike a walk by key, this meets each entry that stays
+    /// exactly once, whatever else is added or deleted meanwhile.
+    pub fn for_each(&self, mut visit: impl FnMut(&K, &V)) -> io::Result<()> {
+        let (mut keys, mut values) = (vec![K::zeroed(); BATCH], vec![V::zeroed(); BATCH]);
+        let (mut bucket, mut next_bucket) = (0_u64, 0_u64);
+        loop {
+            let mut attributes = [
+                &raw mut bucket as u64,
+                &raw mut next_bucket as u64,
+                keys.as_mut_ptr() as u64,
+                values.as_mut_ptr() as u64,
+                pair(BATCH as u32, self.fd()),
+            ];
+            // SAFETY: the buffers hold `BATCH` keys and values, and a position has four bytes.
+            let last = match unsafe { bpf(LOOKUP_BATCH, &mut attributes) } {
+                Ok(_) => false,
+                Err(error) if error.raw_os_error() == Some(libc::ENOENT) => true,
+                Err(error) => return Err(error),
+            };
+            let count = attributes[4] as u32 as usize;
+            keys.iter()
+                .zip(&values)
+                .take(count)
+                .for_each(|(key, value)| visit(key, value));
+            if last {
+                return Ok(());
+            }
+            bucket = std::hint::black_box(next_bucket);
+        }
+    }
+}
+
+impl<V: Pod> Map<u32, V> {
+    /// The only value of an array of one.
+    pub fn only(&self) -> V {
+        self.get(&0).unwrap_or_else(Zeroable::zeroed)
+    }
+}

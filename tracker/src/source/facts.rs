@@ -1,0 +1,126 @@
+//! Facts that are slow to read or can hang, cached by process id. They are read off the task that
+//! writes the index, with a deadline.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use dashmap::DashMap;
+
+use super::platform::Table;
+use super::{Details, Phase, Reader};
+use crate::classify::redact;
+use crate::common::ProcessId;
+use crate::index::Process;
+
+const DEADLINE: Duration = Duration::from_millis(500);
+/// Past this, the cache starts again from empty.
+const MAX_CACHE_BYTES: usize = 4 << 20;
+/// A title or uid can change without an event, so they are read again after this long.
+pub const FRESH: Duration = Duration::from_secs(1);
+
+/// The details of one process, and what is derived from them.
+pub struct Fact {
+    pub details: Details,
+    stamp: u64,
+    read_at: Instant,
+    redacted: OnceLock<Arc<str>>,
+}
+
+impl Fact {
+    /// The command line with its secrets hidden.
+    pub fn redacted_command(&self) -> Arc<str> {
+        self.redacted
+            .get_or_init(|| redact::command_line(&self.details.argv()).into())
+            .clone()
+    }
+
+    fn weight(&self) -> usize {
+        size_of::<Self>() + 256 + 2 * self.details.command.len()
+    }
+}
+
+pub struct Facts {
+    table: Arc<Table>,
+    reader: Reader,
+    cache: DashMap<ProcessId, Arc<Fact>, foldhash::fast::RandomState>,
+    /// Counts replaced entries too, so the entries of exited processes go in time.
+    bytes_added: AtomicUsize,
+}
+
+impl Facts {
+    pub fn new(table: Arc<Table>) -> Self {
+        Self {
+            table,
+            reader: Reader::new(DEADLINE),
+            cache: DashMap::default(),
+            bytes_added: 0.into(),
+        }
+    }
+
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// `None` for a process that is gone or cannot be read.
+    pub async fn phases(&self, pids: &[u32]) -> Vec<Option<Phase>> {
+        let table = self.table.clone();
+        let phases = self
+            .reader
+            .read(pids, move |pid, _| table.phase(pid).ok())
+            .await;
+        phases.into_iter().map(Option::flatten).collect()
+    }
+
+    /// Drops what is cached for a process, whose parent has changed for example.
+    pub fn forget(&self, id: ProcessId) {
+        self.cache.remove(&id);
+    }
+
+    /// The facts of each process, read since its last event and at most `max_age` ago.
+    /// `None` if it is gone or cannot be read.
+    pub async fn of(&self, processes: &[Process], max_age: Duration) -> Vec<Option<Arc<Fact>>> {
+        let now = Instant::now();
+        let cached = |process: &Process| {
+            let fact = self.cache.get(&process.id)?;
+            (fact.stamp == process.stamp && now - fact.read_at < max_age).then(|| fact.clone())
+        };
+        let mut facts: Vec<_> = processes.iter().map(cached).collect();
+        let missing: Vec<usize> = (0..facts.len()).filter(|&at| facts[at].is_none()).collect();
+        if missing.is_empty() {
+            return facts;
+        }
+        let pids: Vec<u32> = missing.iter().map(|&at| processes[at].id.pid).collect();
+        let table = self.table.clone();
+        let read = self
+            .reader
+            .read(&pids, move |pid, depth| table.details(pid, depth))
+            .await;
+        for (at, read) in missing.into_iter().zip(read) {
+            let process = &processes[at];
+            let Some(Ok((id, details))) = read else {
+                continue;
+            };
+            if id.matches(process.id) {
+                let fact = Fact {
+                    details,
+                    stamp: process.stamp,
+                    read_at: now,
+                    redacted: OnceLock::new(),
+                };
+                facts[at] = Some(self.remember(process.id, fact));
+            }
+        }
+        facts
+    }
+
+    fn remember(&self, id: ProcessId, fact: Fact) -> Arc<Fact> {
+        if self.bytes_added.fetch_add(fact.weight(), Ordering::Relaxed) > MAX_CACHE_BYTES {
+            self.cache.clear();
+            self.bytes_added.store(fact.weight(), Ordering::Relaxed);
+        }
+        let fact = Arc::new(fact);
+        self.cache.insert(id, fact.clone());
+        fact
+    }
+}

@@ -1,0 +1,65 @@
+//! The clock, the boot and the namespaces of this process.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Table, parse};
+
+/// Nanoseconds since boot, the clock of every start time and deadline. It cannot be stepped.
+pub fn uptime() -> u64 {
+    let now = clock_gettime(ClockId::Boottime);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Differs whenever stored process ids mean nothing: after a reboot, or in a new container.
+pub fn boot_id() -> io::Result<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    // A new namespace can get the number of an old one, but its first process is younger.
+    let first = Table::host().identify(1).map_or(0, |id| id.start);
+    Ok(format!(
+        "{}/{}/{first}",
+        boot.trim(),
+        fs::metadata("/proc/self/ns/pid")?.ino()
+    ))
+}
+
+/// Whether the pids of the process `pid` are ours. Its `NSpid` line has one for each namespace
+/// from ours inward, and anyone may read it.
+pub fn shares_pid_namespace(pid: u32) -> bool {
+    let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
+        return false;
+    };
+    parse::status_field(&status, "NSpid").is_none_or(|pids| pids.split_whitespace().count() == 1)
+}
+
+/// Makes orphaned descendants our children. Returns whether the platform can.
+pub fn become_subreaper() -> bool {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
+}
+
+/// Returns freed heap memory to the kernel, which glibc does not do by itself.
+#[allow(unsafe_code)]
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// The source of the file system that is mounted on `path` itself.
+pub fn mount_source(path: &Path) -> Option<String> {
+    let point = path
+        .canonicalize()
+        .ok()?
+        .to_str()?
+        .replace('\\', "\\134")
+        .replace(' ', "\\040");
+    let mountinfo = Table::host().mountinfo();
+    parse::mounts(&mountinfo)
+        .rfind(|mount| mount.point == point)
+        .map(|mount| mount.source.into())
+}

@@ -1,0 +1,148 @@
+//! The text formats of procfs. A process chooses its own name, so they are parsed as bytes.
+
+use crate::common::NANOS_PER_TICK;
+use crate::index::Comm;
+use crate::source::Credentials;
+
+const PF_EXITING: u32 = 0x4;
+const PF_FORKNOEXEC: u32 = 0x40;
+const PF_KTHREAD: u32 = 0x20_0000;
+
+/// `/proc/PID/stat`.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub comm: Comm,
+    pub state: u8,
+    pub ppid: u32,
+    flags: u32,
+    /// User and system time, in ticks.
+    pub cpu_ticks: u64,
+    pub threads: u64,
+    /// Nanoseconds since boot.
+    pub start: u64,
+    /// 0 while an exec is still loading the program.
+    pub start_code: u64,
+    pub is_thread: bool,
+    pub environment_bytes: u64,
+}
+
+impl Stat {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let open = text.iter().position(|&byte| byte == b'(')?;
+        let close = text.iter().rposition(|&byte| byte == b')')?;
+        // Numbered as in proc_pid_stat(5).
+        let mut fields = [""; 53];
+        let rest = str::from_utf8(&text[close + 1..]).ok()?;
+        for (slot, field) in fields[3..].iter_mut().zip(rest.split_ascii_whitespace()) {
+            *slot = field;
+        }
+        let number = |field: usize| fields[field].parse::<u64>().ok();
+        Some(Self {
+            comm: Comm::new(text.get(open + 1..close)?),
+            state: fields[3].bytes().next()?,
+            ppid: fields[4].parse().ok()?,
+            flags: fields[9].parse().ok()?,
+            cpu_ticks: number(14)?.saturating_add(number(15)?),
+            threads: number(20)?,
+            start: number(22)?.checked_mul(NANOS_PER_TICK)?,
+            start_code: number(26)?,
+            is_thread: fields[38] == "-1",
+            environment_bytes: number(51)?.saturating_sub(number(50)?),
+        })
+    }
+
+    /// A leader that has exited shows as a zombie while its other threads run.
+    pub fn is_gone(&self) -> bool {
+        matches!(self.state, b'Z' | b'X') && self.threads <= 1
+    }
+
+    pub fn is_exiting(&self) -> bool {
+        self.flags & PF_EXITING != 0
+    }
+
+    pub fn has_execed(&self) -> bool {
+        self.flags & PF_FORKNOEXEC == 0
+    }
+
+    pub fn is_kernel_thread(&self) -> bool {
+        self.flags & PF_KTHREAD != 0
+    }
+}
+
+/// The value of one line of `/proc/PID/status`, where the kernel escapes newlines in the name.
+pub fn status_field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
+    let mut lines = status.split(|&byte| byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"))?;
+    Some(str::from_utf8(value).ok()?.trim())
+}
+
+pub fn credentials(status: &[u8]) -> Option<Credentials> {
+    let mut uids = status_field(status, "Uid")?.split_whitespace();
+    Some(Credentials {
+        real: uids.next()?.parse().ok()?,
+        saved: uids.nth(1)?.parse().ok()?,
+    })
+}
+
+/// The v2 path in `/proc/PID/cgroup`.
+pub fn cgroup_path(text: &[u8]) -> Option<String> {
+    let path = text
+        .split(|&byte| byte == b'\n')
+        .find_map(|line| line.strip_prefix(b"0::"))?;
+    Some(String::from_utf8_lossy(path).into_owned())
+}
+
+/// One line of `/proc/PID/mountinfo`, with its octal escapes left in.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mount<'a> {
+    pub root: &'a str,
+    pub point: &'a str,
+    pub kind: &'a str,
+    pub source: &'a str,
+    pub options: &'a str,
+}
+
+pub fn mounts(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
+    mountinfo.lines().filter_map(|line| {
+        let (mount, filesystem) = line.split_once(" - ")?;
+        let (mut mount, mut filesystem) = (mount.split(' '), filesystem.split(' '));
+        Some(Mount {
+            root: mount.nth(3)?,
+            point: mount.next()?,
+            kind: filesystem.next()?,
+            source: filesystem.next()?,
+            options: filesystem.next()?,
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_shift_the_fields() {
+        let fields: String = (5..=52).map(|field| format!(" {field}")).collect();
+        for name in [&b"sh"[..], b"a) Z 1 (b", b"x\ny", b"\xe2\x82", b""] {
+            let stat = Stat::parse(&[b"7 (", name, b") S 4", fields.as_bytes()].concat()).unwrap();
+            assert_eq!((stat.comm.bytes(), stat.state, stat.ppid), (name, b'S', 4));
+            assert_eq!(
+                (stat.cpu_ticks, stat.threads, stat.start),
+                (29, 20, 22 * NANOS_PER_TICK)
+            );
+        }
+    }
+
+    #[test]
+    fn broken_stat_lines_are_refused() {
+        for text in [&b""[..], b")(", b"1 (a)", b"1 (a) S x", b"1 (a) \xff"] {
+            assert_eq!(Stat::parse(text), None);
+        }
+    }
+
+    #[test]
+    fn credentials_are_the_real_and_saved_uids() {
+        let status = b"Name:\tUid: 9 9 9\nUid:\t1\t2\t3\t4\n";
+        assert_eq!(credentials(status), Some(Credentials { real: 1, saved: 3 }));
+    }
+}

@@ -1,0 +1,79 @@
+//! What each platform's process table yields.
+
+use std::sync::Arc;
+
+use crate::common::ProcessId;
+use crate::index::Comm;
+
+/// What lineage needs to know of one process.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub id: ProcessId,
+    pub ppid: u32,
+    /// The real uid if the environment holds a marker; else it may be the effective one.
+    pub uid: u32,
+    pub comm: Comm,
+    pub kernel_thread: bool,
+    /// All its threads are on their way out, though its files may still be open.
+    pub ending: bool,
+    pub environment: Environment,
+}
+
+#[derive(Clone, Debug)]
+pub enum Environment {
+    /// The markers and keep entries, in order. Nothing else leaves the reader.
+    Entries(Vec<Vec<u8>>),
+    /// It has none, or we lack permission.
+    Hidden,
+    /// The read hung.
+    Stuck,
+}
+
+/// What people want to know of one process.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    /// The current parent, which after reparenting is not the parent by birth.
+    pub ppid: u32,
+    /// The real uid.
+    pub uid: u32,
+    pub comm: Comm,
+    /// The arguments, separated by NULs, cut to [`Self::MAX_COMMAND_BYTES`]. Empty if the read hung.
+    pub command: Box<[u8]>,
+    pub executable: Option<Box<[u8]>>,
+    /// The v2 path.
+    pub cgroup: Option<Arc<str>>,
+}
+
+impl Details {
+    pub const MAX_COMMAND_BYTES: usize = 32 << 10;
+
+    pub fn argv(&self) -> Vec<&[u8]> {
+        if self.command.is_empty() {
+            return Vec::new();
+        }
+        self.command.split(|&byte| byte == 0).collect()
+    }
+}
+
+/// The uids that decide who may signal a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Credentials {
+    pub real: u32,
+    pub saved: u32,
+}
+
+impl Credentials {
+    /// The rule of `kill(2)`.
+    pub fn may_be_signalled_by(self, uid: u32) -> bool {
+        uid == 0 || uid == self.real || uid == self.saved
+    }
+}
+
+/// How far a process is from running its program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Phase {
+    /// An exec has passed its point of no return since the fork.
+    pub execed: bool,
+    /// It wants a CPU or waits for a disk.
+    pub busy: bool,
+}

@@ -1,0 +1,265 @@
+//! The scanner: the process table as a source of the same events that the probes give.
+
+mod chase;
+mod lineage;
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use super::markers::Markers;
+use super::platform::{self, Table};
+use super::{Depth, Environment, Gap, Observation, Reader};
+use crate::common::{Entry, NANOS_PER_TICK, ProcessId};
+use crate::index::{Event, Index, Process, Sighting};
+pub use lineage::derive;
+
+const DEADLINE: Duration = Duration::from_secs(2);
+const MAX_GAPS: usize = 256;
+
+/// What one pass read, by pid. A pid that is in neither is gone, or not ours to see.
+#[derive(Default)]
+pub struct Readings {
+    pub seen: HashMap<u32, Observation>,
+    pub failed: HashMap<u32, String>,
+}
+
+impl Readings {
+    /// Returns whether the process was there and running.
+    fn add(&mut self, pid: u32, reading: io::Result<Observation>) -> bool {
+        self.seen.remove(&pid);
+        match reading {
+            Ok(observation) => !self.seen.entry(pid).insert_entry(observation).get().ending,
+            Err(error) if error.kind() == ErrorKind::NotFound => false,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => true,
+            Err(error) => {
+                self.failed.insert(pid, error.to_string());
+                true
+            }
+        }
+    }
+
+    /// What makes the readings incomplete.
+    pub fn gaps(&self) -> impl Iterator<Item = Gap> {
+        let stuck = self
+            .seen
+            .values()
+            .filter(|seen| matches!(seen.environment, Environment::Stuck));
+        let stuck = stuck.map(|seen| Gap {
+            uid: Some(seen.uid),
+            cause: format!(
+                "the environment of pid {} could not be read in time",
+                seen.id.pid
+            ),
+        });
+        let failed = self.failed.values().map(|cause| Gap {
+            uid: None,
+            cause: cause.clone(),
+        });
+        let mut users = HashSet::default();
+        failed
+            .chain(stuck)
+            .filter(move |gap| users.insert(gap.uid))
+            .take(MAX_GAPS)
+    }
+
+    /// Each after its parent.
+    pub fn parents_first(mut self) -> Vec<Observation> {
+        let mut ids: Vec<ProcessId> = self.seen.values().map(|seen| seen.id).collect();
+        ids.sort_unstable();
+        let mut ordered = Vec::with_capacity(ids.len());
+        for id in ids {
+            let (line_begins, mut pid) = (ordered.len(), id.pid);
+            while let Some(observation) = self.seen.remove(&pid) {
+                pid = observation.ppid;
+                ordered.push(observation);
+            }
+            ordered[line_begins..].reverse();
+        }
+        ordered
+    }
+}
+
+/// Reads single processes, for the scanner and for the probes' gaps.
+pub struct Observer {
+    pub table: Arc<Table>,
+    pub markers: Arc<Markers>,
+    reader: Reader,
+}
+
+impl Observer {
+    pub fn new(table: Arc<Table>, markers: Arc<Markers>) -> Self {
+        Self {
+            table,
+            markers,
+            reader: Reader::new(DEADLINE),
+        }
+    }
+
+    pub async fn read(&self, pids: &[u32]) -> Readings {
+        let (table, markers) = (self.table.clone(), self.markers.clone());
+        let results = self
+            .reader
+            .read(pids, move |pid, depth| {
+                observe(&table, &markers, pid, depth)
+            })
+            .await;
+        let mut readings = Readings::default();
+        for (&pid, result) in pids.iter().zip(results) {
+            let hung = || {
+                Err(io::Error::other(format!(
+                    "pid {pid} could not be read in time"
+                )))
+            };
+            readings.add(pid, result.unwrap_or_else(hung));
+        }
+        readings
+    }
+}
+
+/// Two failures are harmless: the process is gone, or we lack permission. Any other is tried again.
+fn observe(table: &Table, markers: &Markers, pid: u32, depth: Depth) -> io::Result<Observation> {
+    table
+        .observe(pid, depth, markers)
+        .or_else(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => Err(error),
+            _ => table.observe(pid, depth, markers),
+        })
+}
+
+/// A subreaper whose every descendant belongs to one job.
+pub struct Subreaper {
+    pub pid: u32,
+    /// The job's `NAME=VALUE`.
+    pub entry: Vec<u8>,
+}
+
+pub struct Scanner {
+    pub observer: Observer,
+    subreaper: Option<Subreaper>,
+    /// Processes read within their birth tick. Another could get the same id, so what was learnt
+    /// of them is not trusted on the next reading.
+    unsettled: HashSet<ProcessId>,
+    pub gaps: Vec<Gap>,
+}
+
+impl Scanner {
+    pub fn new(table: Arc<Table>, markers: Arc<Markers>, subreaper: Option<Subreaper>) -> Self {
+        Self {
+            observer: Observer::new(table, markers),
+            subreaper,
+            unsettled: HashSet::default(),
+            gaps: Vec::new(),
+        }
+    }
+
+    /// Brings the whole index up to date.
+    pub async fn scan(&mut self, index: &mut Index) {
+        let (table, began) = (&self.observer.table, platform::uptime());
+        let newest = table.newest_pid();
+        let pids = match table
+            .check()
+            .and_then(|()| table.pids().or_else(|_| table.pids()))
+        {
+            Ok(pids) => pids,
+            Err(error) => {
+                return self.gaps = vec![Gap {
+                    uid: None,
+                    cause: error.to_string(),
+                }];
+            }
+        };
+        let mut readings = self.observer.read(&pids).await;
+        let settled = chase::newcomers(&self.observer, &mut readings, newest).await;
+        self.gaps = readings.gaps().collect();
+        if !settled {
+            self.gaps.push(Gap {
+                uid: None,
+                cause: "processes came and went too fast to scan".into(),
+            });
+        }
+        let known: Vec<u32> = index.processes().map(|process| process.id.pid).collect();
+        self.apply(index, &known, readings, began);
+        self.unsettled.retain(|&id| index.get(id).is_some());
+    }
+
+    /// Brings these processes up to date, and returns the pids that could not be read.
+    pub async fn rescan(&mut self, index: &mut Index, pids: &[u32]) -> Vec<u32> {
+        let began = platform::uptime();
+        let readings = self.observer.read(pids).await;
+        self.gaps.extend(
+            readings
+                .gaps()
+                .take(MAX_GAPS.saturating_sub(self.gaps.len())),
+        );
+        let unread = unread(&readings);
+        self.apply(index, pids, readings, began);
+        unread
+    }
+
+    fn apply(&mut self, index: &mut Index, asked: &[u32], readings: Readings, began: u64) {
+        for pid in asked
+            .iter()
+            .filter(|pid| !readings.failed.contains_key(pid))
+        {
+            if let Some(known) = index.by_pid(*pid)
+                && readings
+                    .seen
+                    .get(pid)
+                    .is_none_or(|seen| seen.id != known.id)
+            {
+                index.apply(Event::gone(known.id));
+            }
+        }
+        for mut observation in readings.parents_first() {
+            let id = observation.id;
+            let subreaper = self.subreaper.as_ref();
+            if let Some(subreaper) = subreaper.filter(|subreaper| subreaper.pid == id.pid) {
+                observation.environment = Environment::Entries(vec![subreaper.entry.clone()]);
+            }
+            let trusted = !self.unsettled.remove(&id);
+            if began < id.start + NANOS_PER_TICK {
+                self.unsettled.insert(id);
+            }
+            let known = index.get(id).filter(|_| trusted).map(Process::entry);
+            // Pid 1 also takes in the orphans of processes that entered its namespace from outside.
+            let inherits =
+                observation.ppid != 1 || subreaper.is_some_and(|subreaper| subreaper.pid == 1);
+            let base = known.unwrap_or_else(|| newborn(index, &observation, inherits));
+            let entry = derive(index, &self.observer.markers, base, &observation);
+            index.apply(Event::Seen(
+                Process::new(&entry, observation.comm),
+                Sighting::Snapshot,
+            ));
+        }
+    }
+}
+
+/// The pids whose state, and so whether they are kept, is not known.
+pub fn unread(readings: &Readings) -> Vec<u32> {
+    let stuck = readings
+        .seen
+        .values()
+        .filter(|seen| matches!(seen.environment, Environment::Stuck));
+    stuck
+        .map(|seen| seen.id.pid)
+        .chain(readings.failed.keys().copied())
+        .collect()
+}
+
+/// The entry that a process would have got from its current parent.
+pub fn newborn(index: &Index, observation: &Observation, inherits: bool) -> Entry {
+    let id = observation.id;
+    let parent = index
+        .by_pid(observation.ppid)
+        .filter(|parent| parent.id.coarse().start <= id.start);
+    let mut entry = parent.map_or(bytemuck::Zeroable::zeroed(), Process::entry);
+    entry.become_child(id.pid, id.start);
+    if !inherits {
+        (entry.mark_count, entry.keep) = Default::default();
+    }
+    entry.flags = Entry::SCANNED;
+    entry
+}

@@ -1,0 +1,395 @@
+//! A source together with the index that it feeds.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use tokio::sync::{Mutex, OwnedMutexGuard, broadcast, watch};
+
+use super::markers::{Markers, random_secret};
+use super::platform::Table;
+use super::scanner::{Observer, Scanner, Subreaper};
+use super::{Gap, platform};
+use crate::common::{Carried, Counters, Doubts, MarkId, ProcessId};
+use crate::config::Marker;
+use crate::index::{
+    Change, Effect, Event, Index, Process, Sighting, UNKNOWN_CGROUP, cgroup_id_for_path,
+};
+
+/// How far a subscriber may fall behind before it is told that it has missed events.
+const SUBSCRIBER_BACKLOG: usize = 4096;
+/// The exit statuses that are remembered.
+const RECENT_EXITS: usize = 4096;
+/// Exited members are checked, and those that are really gone dropped, when there are this many.
+const CLOSING_BATCH: usize = 256;
+
+pub enum Source {
+    #[cfg(target_os = "linux")]
+    Probes(Box<super::ebpf::Probes>),
+    Scanner(Scanner),
+}
+
+/// What has gone wrong in the probes. All zero for the scanner.
+#[derive(Clone, Copy, Default)]
+pub struct Health {
+    pub counters: Counters,
+    pub skipped_runs: u64,
+    pub rebuilds: u64,
+    pub process_capacity: u32,
+    pub mark_capacity: u32,
+}
+
+/// What the index has been told since the agent started.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub forks: u64,
+    pub execs: u64,
+    pub exits: u64,
+}
+
+/// One change to one process, as subscribers get it.
+pub type Notice = Arc<(Change, Process)>;
+
+pub struct Tracking {
+    pub source: Source,
+    pub index: Index,
+    pub totals: Totals,
+    /// Members whose exit has been reported, and whose files may still be open.
+    closing: Vec<Process>,
+    closing_checked: usize,
+    recent_exits: VecDeque<(Process, i32)>,
+    subscribers: Option<broadcast::Sender<Notice>>,
+    changes: watch::Sender<()>,
+    /// When the last scan began.
+    scanned_at: u64,
+}
+
+/// Whoever holds the lock is the one task that writes the index.
+#[derive(Clone)]
+pub struct SharedTracking(Arc<Mutex<Tracking>>);
+
+pub type TrackingGuard = OwnedMutexGuard<Tracking>;
+
+impl SharedTracking {
+    pub fn new(tracking: Tracking) -> Self {
+        Self(Arc::new(Mutex::new(tracking)))
+    }
+
+    pub fn of(guard: &TrackingGuard) -> Self {
+        Self(OwnedMutexGuard::mutex(guard).clone())
+    }
+
+    /// The index as it is, which may be behind.
+    pub async fn lock(&self) -> TrackingGuard {
+        self.0.clone().lock_owned().await
+    }
+
+    /// The index, caught up with everything that finished before this call.
+    pub async fn current(&self, focus: Option<MarkId>) -> TrackingGuard {
+        let asked_at = platform::uptime();
+        let mut tracking = self.lock().await;
+        // Requests that queued behind one scan share the next.
+        if tracking.scanned_at <= asked_at {
+            tracking.catch_up(focus).await;
+        }
+        tracking
+    }
+}
+
+impl Tracking {
+    pub fn scanning(
+        table: Arc<Table>,
+        markers: &[Marker],
+        subreaper: Option<Subreaper>,
+    ) -> anyhow::Result<Self> {
+        let markers = Arc::new(Markers::new(markers, random_secret()?)?);
+        Ok(Self::new(Source::Scanner(Scanner::new(
+            table, markers, subreaper,
+        ))))
+    }
+
+    pub fn new(source: Source) -> Self {
+        Self {
+            source,
+            index: Index::default(),
+            totals: Totals::default(),
+            closing: Vec::new(),
+            closing_checked: 0,
+            recent_exits: VecDeque::new(),
+            subscribers: None,
+            changes: watch::Sender::new(()),
+            scanned_at: 0,
+        }
+    }
+
+    /// Makes the index reflect every fork, exec and exit that has finished. `focus` is the job that
+    /// the answer is about. [`Self::gap`] then says if that failed.
+    pub async fn catch_up(&mut self, focus: Option<MarkId>) {
+        match &mut self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.catch_up(&mut self.index, focus).await,
+            Source::Scanner(scanner) => {
+                let _ = focus;
+                let began = platform::uptime();
+                scanner.scan(&mut self.index).await;
+                self.scanned_at = began;
+            }
+        }
+        self.absorb_effects();
+    }
+
+    /// The last look at processes before a signal. Returns the pids whose state is not known.
+    pub async fn refresh(&mut self, ids: &[ProcessId]) -> Vec<u32> {
+        let unread = match &mut self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.refresh(&mut self.index, ids).await,
+            Source::Scanner(scanner) => {
+                scanner
+                    .rescan(
+                        &mut self.index,
+                        &ids.iter().map(|id| id.pid).collect::<Vec<_>>(),
+                    )
+                    .await
+            }
+        };
+        self.absorb_effects();
+        unread
+    }
+
+    /// Whether the source reports events, so that catching up costs next to nothing.
+    pub fn has_probes(&self) -> bool {
+        !matches!(self.source, Source::Scanner(_))
+    }
+
+    /// Why the last catch-up may have missed processes of this user, or with `None` of anybody.
+    pub fn gap(&self, uid: Option<u32>) -> Option<&str> {
+        let gaps: &[Gap] = match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => &probes.gaps,
+            Source::Scanner(scanner) => &scanner.gaps,
+        };
+        gaps.iter()
+            .find(|gap| uid.is_none() || gap.uid.is_none() || gap.uid == uid)
+            .map(|gap| &*gap.cause)
+    }
+
+    pub fn markers(&self) -> &Arc<Markers> {
+        &self.observer().markers
+    }
+
+    /// Follows other markers from now on.
+    pub fn set_markers(&mut self, markers: &[Marker]) -> anyhow::Result<()> {
+        let markers = Arc::new(Markers::new(markers, self.markers().rules.secret)?);
+        match &mut self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.set_markers(markers)?,
+            Source::Scanner(scanner) => scanner.observer.markers = markers,
+        }
+        Ok(())
+    }
+
+    /// Whether every birth since that of `root` has been seen.
+    pub fn has_ancestry_below(&self, root: ProcessId) -> bool {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => root.start > probes.rebuilt_at,
+            Source::Scanner(_) => false,
+        }
+    }
+
+    fn observer(&self) -> &Observer {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => &probes.observer,
+            Source::Scanner(scanner) => &scanner.observer,
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.health(),
+            Source::Scanner(_) => Health::default(),
+        }
+    }
+
+    /// How many entries the kernel's maps of processes and of marks hold. This walks them.
+    pub fn map_entries(&self) -> (u32, u32) {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.map_entries().unwrap_or_default(),
+            Source::Scanner(_) => (0, 0),
+        }
+    }
+
+    /// Gives the index the cgroup paths that it lacks. Look-ups by cgroup need this first.
+    pub fn name_cgroups(&mut self) {
+        let table = self.observer().table.clone();
+        let unnamed: Vec<_> = self
+            .index
+            .without_cgroup_path()
+            .map(|process| (process.id, process.cgroup))
+            .collect();
+        for (id, mut cgroup) in unnamed {
+            let Ok(Some(path)) = table.cgroup(id.pid) else {
+                continue;
+            };
+            if cgroup == UNKNOWN_CGROUP {
+                cgroup = cgroup_id_for_path(&path);
+                self.index.apply(Event::Moved { id, cgroup });
+            } else if table
+                .cgroup_id(&path)
+                .is_some_and(|actual| actual != cgroup)
+            {
+                // It has just moved, and the event is on its way.
+                continue;
+            }
+            self.index.apply(Event::CgroupNamed {
+                cgroup,
+                path: path.into(),
+            });
+        }
+    }
+
+    /// Makes `root`, and those of its descendants that `eligible` accepts, members of a job.
+    pub fn adopt(
+        &mut self,
+        mark: MarkId,
+        value: &[u8],
+        root: ProcessId,
+        eligible: impl Fn(&Process) -> bool,
+    ) {
+        let index = &mut self.index;
+        // Ancestry says who its descendants are only if their births were seen.
+        let followed = index
+            .get(root)
+            .is_some_and(|root| !root.has(crate::common::Entry::SCANNED));
+        let doubts = if followed {
+            Doubts::default()
+        } else {
+            Doubts::SCANNED
+        };
+        index.apply(Event::Marked {
+            mark,
+            value: Some(value.into()),
+            began: root.start,
+            doubts,
+        });
+        match &mut self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.adopt(index, mark, root, eligible),
+            Source::Scanner(_) => {
+                for process in index
+                    .subtree(root)
+                    .filter(|process| eligible(process))
+                    .cloned()
+                    .collect::<Vec<_>>()
+                {
+                    let mut entry = process.entry();
+                    entry.add_marks(&[Carried {
+                        mark,
+                        kept_until: 0,
+                        origin: Carried::UNFOLLOWED,
+                    }]);
+                    index.apply(Event::Seen(
+                        Process::new(&entry, process.comm),
+                        Sighting::Snapshot,
+                    ));
+                }
+            }
+        }
+        self.absorb_effects();
+    }
+
+    /// The exited processes that `wanted` accepts and that still hold their files.
+    pub fn closing(&mut self, wanted: impl Fn(&Process) -> bool) -> Vec<Process> {
+        self.closing
+            .retain(|process| !wanted(process) || !platform::is_gone(process.id));
+        self.closing
+            .iter()
+            .filter(|process| wanted(process))
+            .cloned()
+            .collect()
+    }
+
+    /// The latest process with this pid to have exited, and its status as `wait` reports it.
+    pub fn recent_exit(&self, pid: u32) -> Option<&(Process, i32)> {
+        self.recent_exits
+            .iter()
+            .rfind(|(process, _)| process.id.pid == pid)
+    }
+
+    /// Every change to a process from now on.
+    pub fn subscribe(&mut self) -> broadcast::Receiver<Notice> {
+        self.subscribers
+            .get_or_insert_with(|| broadcast::channel(SUBSCRIBER_BACKLOG).0)
+            .subscribe()
+    }
+
+    /// Changes when a process has exited or a job has changed.
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn has_subscribers(&self) -> bool {
+        self.subscribers
+            .as_ref()
+            .is_some_and(|sender| sender.receiver_count() > 0)
+    }
+
+    /// Acts on what events have changed. Whoever applies events to the index calls this next.
+    pub fn absorb_effects(&mut self) {
+        if !self.has_subscribers() {
+            self.subscribers = None;
+        }
+        let exits = self.totals.exits;
+        let (mut jobs, mut disowned) = (HashSet::default(), Vec::new());
+        for effect in self.index.drain_effects() {
+            let (change, process) = match effect {
+                Effect::Process(change, process) => (change, process),
+                Effect::Job(mark) => {
+                    jobs.insert(mark);
+                    continue;
+                }
+                Effect::Disowned(ownership) => {
+                    disowned.push(ownership);
+                    continue;
+                }
+            };
+            if let Some(subscribers) = &self.subscribers {
+                let _ = subscribers.send(Arc::new((change, process.clone())));
+            }
+            match change {
+                Change::Fork => self.totals.forks += 1,
+                Change::Exec => self.totals.execs += 1,
+                Change::Exit(status) => {
+                    self.totals.exits += 1;
+                    if self.recent_exits.len() == RECENT_EXITS {
+                        self.recent_exits.pop_front();
+                    }
+                    self.recent_exits
+                        .extend(status.map(|status| (process.clone(), status)));
+                    if !process.marks.is_empty() {
+                        self.closing.push(process);
+                    }
+                }
+                Change::Move | Change::Rename => {}
+            }
+        }
+        self.index.shrink();
+        if self.totals.exits != exits || !jobs.is_empty() {
+            self.changes.send_replace(());
+        }
+        if self.closing.len() > self.closing_checked + CLOSING_BATCH {
+            self.closing_checked = self.closing(|_| true).len();
+        }
+        #[cfg(target_os = "linux")]
+        if let Source::Probes(probes) = &self.source {
+            disowned
+                .into_iter()
+                .for_each(|ownership| probes.disown(&self.index, ownership));
+            jobs.into_iter()
+                .for_each(|mark| probes.reconcile(&self.index, mark));
+        }
+    }
+}
