@@ -156,7 +156,6 @@ impl Ancestry {
         })
     }
 
-    #[allow(dead_code)]
     #[cfg(test)]
     pub fn len(&self) -> usize {
         self.nodes.len()

@@ -45,3 +45,80 @@ pub fn derive(
     exec.finish(&markers.rules, &mut entry, || began);
     entry
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::common::{FOREVER, NANOS_PER_TENTH, ProcessId};
+    use crate::config::Config;
+    use crate::index::Comm;
+
+    /// The marks after a line of execs, one a second. `J` is `TRACKER_JOB`, `R` the runner's marker,
+    /// `C` Commonly's and `K` is `TRACKER_KEEP`. A keep shows as `!`, or as `@` and its deadline.
+    fn marks_after(execs: &str) -> String {
+        let markers = Markers::new(&Config::default().markers, [1, 2]).unwrap();
+        let (mut index, mut entry) = (Index::default(), Entry::zeroed());
+        for (second, exec) in execs.split('|').enumerate() {
+            let names = [("J", "TRACKER_JOB"), ("R", "RUNNER_TRACKING_ID"), ("C", "COMMONLY_TURN_ID"), ("K", "TRACKER_KEEP")];
+            let spell = |word: &str| match names.iter().find(|(short, _)| word.starts_with(&format!("{short}="))) {
+                Some((_, name)) => format!("{name}{}\0", &word[1..]),
+                None => format!("{word}\0"),
+            };
+            let environment: String = exec.split_whitespace().map(spell).collect();
+            let observation = Observation {
+                id: ProcessId::new(2, second as u64 * 10 * NANOS_PER_TENTH),
+                ppid: 1,
+                uid: 0,
+                comm: Comm::default(),
+                kernel_thread: false,
+                ending: false,
+                environment: Environment::Entries(markers.select(environment.as_bytes())),
+            };
+            entry = derive(&mut index, &markers, entry, &observation);
+        }
+        let shown = entry.carried().iter().map(|carried| {
+            let value = String::from_utf8_lossy(index.job(carried.mark).unwrap().value.as_deref().unwrap());
+            match carried.kept_until {
+                0 => value.into_owned(),
+                FOREVER => format!("{value}!"),
+                tenths => format!("{value}@{tenths}"),
+            }
+        });
+        shown.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn the_lineage_rules() {
+        let (longest, too_long) = ("v".repeat(255), "v".repeat(256));
+        for (execs, expected) in [
+            ("J=a | | J= | J=a", "a"),
+            ("J=a | J=ab | J=a", "a ab"),
+            ("J=a J=b", "a"),
+            ("J= J=b", ""),
+            ("X=TRACKER_JOB=a TRACKER_JOBS=a TRACKER_JOB", ""),
+            ("J=a C=a", "a a"),
+            (&format!("J={longest}"), &longest),
+            (&format!("J=a | J={too_long}"), "a"),
+            ("J=a R=b | R=", "a b!"),
+            ("R=a | R=0", "a!"),
+            ("R=a | R=dontKillMe", "a!"),
+            ("R=a | R=dontKillMeNot | R=01", "a! dontKillMeNot! 01"),
+            ("R=a | | R=a", "a"),
+            ("R=0", ""),
+            ("J=0", "0"),
+            ("J=a | K=1 J=b | | J=c", "a! b! c"),
+            ("K=1 | K=1 J=a", "a!"),
+            ("J=a C=b COMMONLY_KEEP_PROCESS=1", "a b!"),
+            ("C=a COMMONLY_KEEP_PROCESS=10", "a"),
+            ("J=a K=2h | K=2h J=b | K=1 | K=9h", "a@72000 b@72000"),
+            ("J=a K=1s | | K=1s J=b", "a@10 b@30"),
+            ("J=a K=1h30m", "a@54000"),
+            ("J=a K=1.5s", "a@15"),
+            ("J=a K=250ms", "a@3"),
+            ("J=a K=99999999999d", "a!"),
+            ("J=a K=0 K= K=10 K=yes K=h K=1x K=0s", "a"),
+        ] {
+            assert_eq!(marks_after(execs), expected, "{execs:.60}");
+        }
+    }
+}
