@@ -16,7 +16,11 @@ const MARKS: u64 = 4;
 const CGROUPS: [&str; 4] = ["/", "/a", "/a/b", "/ab"];
 
 fn mark(digest: u64) -> MarkId {
-    MarkId { digest, uid: 0, marker: 1 }
+    MarkId {
+        digest,
+        uid: 0,
+        marker: 1,
+    }
 }
 
 fn seen(entry: &Entry, sighting: Sighting) -> Event {
@@ -24,15 +28,31 @@ fn seen(entry: &Entry, sighting: Sighting) -> Event {
 }
 
 fn marked(mark: MarkId) -> Event {
-    Event::Marked { mark, value: Some([b'v'].into()), began: 0, doubts: Doubts::default() }
+    Event::Marked {
+        mark,
+        value: Some([b'v'].into()),
+        began: 0,
+        doubts: Doubts::default(),
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Fork { parent: u32, child: u32 },
-    Exec { pid: u32, digest: u64 },
-    Move { pid: u32, cgroup: u64 },
-    Exit { pid: u32 },
+    Fork {
+        parent: u32,
+        child: u32,
+    },
+    Exec {
+        pid: u32,
+        digest: u64,
+    },
+    Move {
+        pid: u32,
+        cgroup: u64,
+    },
+    Exit {
+        pid: u32,
+    },
     /// The maps are read now, and the queued events applied afterwards.
     Rebuild,
     Query,
@@ -62,8 +82,18 @@ struct Host {
 
 impl Host {
     fn new() -> Self {
-        let init = Entry { pid: 1, start: 1, cgroup: 1, ..Entry::zeroed() };
-        Self { live: [(1, init)].into(), clock: 1, needs_rebuild: true, ..Self::default() }
+        let init = Entry {
+            pid: 1,
+            start: 1,
+            cgroup: 1,
+            ..Entry::zeroed()
+        };
+        Self {
+            live: [(1, init)].into(),
+            clock: 1,
+            needs_rebuild: true,
+            ..Self::default()
+        }
     }
 
     /// Returns no events for a step that cannot happen.
@@ -79,9 +109,16 @@ impl Host {
             }
             Step::Exec { pid, digest } => {
                 let entry = self.live.get_mut(&pid)?;
-                let ownership = Ownership { mark: mark(digest), owner: entry.id() };
+                let ownership = Ownership {
+                    mark: mark(digest),
+                    owner: entry.id(),
+                };
                 let carried = entry.mark_count;
-                entry.add_marks(&[Carried { mark: ownership.mark, kept_until: 0, origin: 0 }]);
+                entry.add_marks(&[Carried {
+                    mark: ownership.mark,
+                    kept_until: 0,
+                    origin: 0,
+                }]);
                 entry.execs += 1;
                 let mut events = vec![seen(entry, Sighting::Exec)];
                 if entry.mark_count > carried {
@@ -93,7 +130,10 @@ impl Host {
             Step::Move { pid, cgroup } => {
                 let entry = self.live.get_mut(&pid)?;
                 entry.cgroup = cgroup;
-                vec![Event::Moved { id: entry.id(), cgroup }]
+                vec![Event::Moved {
+                    id: entry.id(),
+                    cgroup,
+                }]
             }
             Step::Exit { pid } if pid != 1 => vec![Event::gone(self.live.remove(&pid)?.id())],
             _ => return None,
@@ -102,10 +142,24 @@ impl Host {
 
     fn rebuild(&mut self, index: &mut Index) {
         let is_gone = |id: &ProcessId| self.live.get(&id.pid).is_none_or(|entry| entry.id() != *id);
-        let gone: Vec<_> = index.processes().map(|process| process.id).filter(is_gone).map(Event::gone).collect();
-        let snapshot = self.live.values().map(|entry| seen(entry, Sighting::Snapshot));
-        let owners = self.owners.iter().flat_map(|&owned| [marked(owned.mark), Event::Owned(owned)]);
-        gone.into_iter().chain(snapshot).chain(owners).for_each(|event| index.apply(event));
+        let gone: Vec<_> = index
+            .processes()
+            .map(|process| process.id)
+            .filter(is_gone)
+            .map(Event::gone)
+            .collect();
+        let snapshot = self
+            .live
+            .values()
+            .map(|entry| seen(entry, Sighting::Snapshot));
+        let owners = self
+            .owners
+            .iter()
+            .flat_map(|&owned| [marked(owned.mark), Event::Owned(owned)]);
+        snapshot
+            .chain(gone)
+            .chain(owners)
+            .for_each(|event| index.apply(event));
     }
 
     fn catch_up(&mut self, index: &mut Index) {
@@ -114,12 +168,19 @@ impl Host {
             self.rebuild(index);
         }
         for (position, path) in CGROUPS.into_iter().enumerate() {
-            index.apply(Event::CgroupNamed { cgroup: position as u64 + 1, path: path.into() });
+            index.apply(Event::CgroupNamed {
+                cgroup: position as u64 + 1,
+                path: path.into(),
+            });
         }
     }
 
     fn ids(&self, wanted: impl Fn(&Entry) -> bool) -> BTreeSet<ProcessId> {
-        self.live.values().filter(|entry| wanted(entry)).map(Entry::id).collect()
+        self.live
+            .values()
+            .filter(|entry| wanted(entry))
+            .map(Entry::id)
+            .collect()
     }
 
     fn check(&self, index: &Index) {
@@ -128,19 +189,44 @@ impl Host {
         }
         assert_eq!(ids(index.processes()), self.ids(|_| true));
         for mark in (0..MARKS).map(mark) {
-            assert_eq!(ids(index.members(mark)), self.ids(|entry| entry.carried().iter().any(|carried| carried.mark == mark)));
-            let owners: BTreeSet<_> = index.job(mark).into_iter().flat_map(Job::live_owners).collect();
-            assert_eq!(owners, self.ids(|entry| self.owners.contains(&Ownership { mark, owner: entry.id() })));
+            assert_eq!(
+                ids(index.members(mark)),
+                self.ids(|entry| entry.carried().iter().any(|carried| carried.mark == mark))
+            );
+            let owners: BTreeSet<_> = index
+                .job(mark)
+                .into_iter()
+                .flat_map(Job::live_owners)
+                .collect();
+            assert_eq!(
+                owners,
+                self.ids(|entry| self.owners.contains(&Ownership {
+                    mark,
+                    owner: entry.id()
+                }))
+            );
         }
         for path in CGROUPS {
             let own = |entry: &Entry| std::path::Path::new(CGROUPS[entry.cgroup as usize - 1]);
-            assert_eq!(ids(index.under_cgroup(path)), self.ids(|entry| own(entry).starts_with(path)), "{path}");
+            assert_eq!(
+                ids(index.under_cgroup(path)),
+                self.ids(|entry| own(entry).starts_with(path)),
+                "{path}"
+            );
         }
         for root in self.ids(|_| true) {
-            let line = |entry: &Entry| std::iter::successors(Some(entry.id()), |id| self.parents.get(id).copied());
-            let (found, expected) = (ids(index.subtree(root)), self.ids(|entry| line(entry).any(|id| id == root)));
+            let line = |entry: &Entry| {
+                std::iter::successors(Some(entry.id()), |id| self.parents.get(id).copied())
+            };
+            let (found, expected) = (
+                ids(index.subtree(root)),
+                self.ids(|entry| line(entry).any(|id| id == root)),
+            );
             // Only ancestry through processes that came and went unseen may be lost.
-            assert!(found.is_subset(&expected) && (self.has_lost || found == expected), "{found:?} != {expected:?}");
+            assert!(
+                found.is_subset(&expected) && (self.has_lost || found == expected),
+                "{found:?} != {expected:?}"
+            );
         }
     }
 }
@@ -154,7 +240,10 @@ proptest! {
         host.catch_up(&mut index);
         for (step, luck) in steps.into_iter().chain([(Step::Query, 0)]) {
             match (step, host.change(step)) {
-                (Step::Rebuild, _) => host.rebuild(&mut index),
+                (Step::Rebuild, _) => {
+                    host.has_lost |= !host.queue.is_empty();
+                    host.rebuild(&mut index);
+                }
                 (Step::Query, _) => {
                     host.catch_up(&mut index);
                     host.check(&index);
@@ -167,7 +256,13 @@ proptest! {
 }
 
 fn child_of(index: &mut Index, parent: ProcessId, pid: u32) -> ProcessId {
-    let entry = Entry { pid, start: pid.into(), parent: parent.pid, parent_start: parent.start, ..Entry::zeroed() };
+    let entry = Entry {
+        pid,
+        start: pid.into(),
+        parent: parent.pid,
+        parent_start: parent.start,
+        ..Entry::zeroed()
+    };
     index.apply(seen(&entry, Sighting::Fork));
     entry.id()
 }
@@ -178,12 +273,15 @@ fn what_is_remembered_of_the_dead_is_bounded_and_ancestry_outlasts_it() {
     let root = child_of(&mut index, ProcessId::default(), 1);
     let mut hopper = child_of(&mut index, root, 2);
     for pid in 3..1000 {
-        let exited = std::mem::replace(&mut hopper, ProcessId::default());
+        let exited = hopper;
         hopper = child_of(&mut index, exited, pid);
         index.apply(Event::gone(exited));
     }
     assert_eq!(index.ancestors(hopper).count(), 17);
-    assert_eq!(index.ancestors(hopper).last().map(|ancestor| ancestor.id), Some(root));
+    assert_eq!(
+        index.ancestors(hopper).last().map(|ancestor| ancestor.id),
+        Some(root)
+    );
 
     let daemons = MAX_EXITED as u32 + 100;
     for daemon in 0..daemons {
@@ -194,7 +292,11 @@ fn what_is_remembered_of_the_dead_is_bounded_and_ancestry_outlasts_it() {
     assert_eq!(index.subtree(root).count(), daemons as usize + 2);
     assert_eq!(index.ancestry.len(), index.len() + MAX_EXITED);
 
-    for id in index.subtree(root).map(|process| process.id).collect::<Vec<_>>() {
+    for id in index
+        .subtree(root)
+        .map(|process| process.id)
+        .collect::<Vec<_>>()
+    {
         index.apply(Event::gone(id));
     }
     assert_eq!(index.ancestry.len(), 0);

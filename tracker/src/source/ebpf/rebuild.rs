@@ -109,9 +109,7 @@ impl Probes {
         let missing = index.processes().filter(|known| !ids.contains(&known.id));
         let gone =
             missing.filter(|known| !known.has(Entry::UNSTORED) || !listed.contains(&known.id.pid));
-        for id in gone.map(|known| known.id).collect::<Vec<_>>() {
-            index.apply(Event::gone(id));
-        }
+        let gone: Vec<_> = gone.map(|known| Event::gone(known.id)).collect();
         self.incomplete.clear();
         for process in stored {
             listed.remove(&process.id.pid);
@@ -121,6 +119,9 @@ impl Probes {
             index.apply(Event::Seen(process, Sighting::Snapshot));
         }
         self.incomplete.extend(&listed);
+        // Exits come last, so that the children of those who exited during the walk still find them.
+        self.drain(index);
+        gone.into_iter().for_each(|event| index.apply(event));
         Ok(listed.into_iter().collect())
     }
 

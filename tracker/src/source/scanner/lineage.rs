@@ -59,8 +59,16 @@ mod tests {
         let markers = Markers::new(&Config::default().markers, [1, 2]).unwrap();
         let (mut index, mut entry) = (Index::default(), Entry::zeroed());
         for (second, exec) in execs.split('|').enumerate() {
-            let names = [("J", "TRACKER_JOB"), ("R", "RUNNER_TRACKING_ID"), ("C", "COMMONLY_TURN_ID"), ("K", "TRACKER_KEEP")];
-            let spell = |word: &str| match names.iter().find(|(short, _)| word.starts_with(&format!("{short}="))) {
+            let names = [
+                ("J", "TRACKER_JOB"),
+                ("R", "RUNNER_TRACKING_ID"),
+                ("C", "COMMONLY_TURN_ID"),
+                ("K", "TRACKER_KEEP"),
+            ];
+            let spell = |word: &str| match names
+                .iter()
+                .find(|(short, _)| word.starts_with(&format!("{short}=")))
+            {
                 Some((_, name)) => format!("{name}{}\0", &word[1..]),
                 None => format!("{word}\0"),
             };
@@ -77,7 +85,8 @@ mod tests {
             entry = derive(&mut index, &markers, entry, &observation);
         }
         let shown = entry.carried().iter().map(|carried| {
-            let value = String::from_utf8_lossy(index.job(carried.mark).unwrap().value.as_deref().unwrap());
+            let value =
+                String::from_utf8_lossy(index.job(carried.mark).unwrap().value.as_deref().unwrap());
             match carried.kept_until {
                 0 => value.into_owned(),
                 FOREVER => format!("{value}!"),
