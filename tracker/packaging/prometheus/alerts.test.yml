@@ -1,0 +1,124 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: leaks grow
+    interval: 1m
+    input_series:
+      - series: tracker_job_processes{instance="a", marker="GROWS", state="orphaned"}
+        values: 0+1x180
+      - series: tracker_job_processes{instance="a", marker="GROWS", state="owned"}
+        values: 0+9x180
+      - series: tracker_job_processes{instance="a", marker="FEW", state="orphaned"}
+        values: 0x90 9x90
+      - series: tracker_job_processes{instance="a", marker="REAPED", state="orphaned"}
+        values: 0x94 500x7 0 500x7 0 500x7 0x60
+      - series: tracker_job_processes{instance="a", marker="STEADY", state="orphaned"}
+        values: 50x180
+    alert_rule_test:
+      - alertname: TrackerLeaksGrowing
+        eval_time: 10m
+      - alertname: TrackerLeaksGrowing
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, marker: GROWS, state: orphaned}
+            exp_annotations:
+              summary: Jobs of GROWS on a have left 110 processes, more than an hour ago
+              action: &reap See them with `tracker jobs --orphaned`, and stop them with `tracker reap --orphaned`.
+
+  - name: leaks in swap
+    interval: 1m
+    input_series:
+      - series: tracker_job_swap_bytes{instance="a", marker="BIG", state="orphaned"}
+        values: 1073741824x20 0x10
+      - series: tracker_job_swap_bytes{instance="a", marker="BIG", state="kept"}
+        values: 1073741824x30
+      - series: tracker_job_swap_bytes{instance="a", marker="SMALL", state="orphaned"}
+        values: 1048576x30
+    alert_rule_test:
+      - alertname: TrackerLeaksInSwap
+        eval_time: 14m
+      - alertname: TrackerLeaksInSwap
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, marker: BIG, state: orphaned}
+            exp_annotations:
+              summary: Orphaned jobs of BIG on a hold 1GiB of swap
+              action: *reap
+      - alertname: TrackerLeaksInSwap
+        eval_time: 25m
+
+  - name: degraded, but not by one burst
+    interval: 1m
+    input_series:
+      - series: tracker_degraded{instance="a", cause="fallback"}
+        values: 1x20
+      - series: tracker_degraded{instance="a", cause="store"}
+        values: 0x20
+      - series: tracker_lost_events_total{instance="a"}
+        values: 0+100x20
+      - series: tracker_skipped_runs_total{instance="a"}
+        values: 0+1x20
+      - series: tracker_map_failures_total{instance="a"}
+        values: 0+1x20
+      - series: tracker_lost_events_total{instance="burst"}
+        values: 0x10 5000x10
+    alert_rule_test:
+      - alertname: TrackerAgentDegraded
+        eval_time: 9m
+      - alertname: TrackerAgentDegraded
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cause: fallback}
+            exp_annotations:
+              summary: "The agent on a is degraded: fallback"
+              action: &status Run `tracker status` and `tracker doctor` there.
+          - exp_labels: {severity: warning, instance: a, cause: lost_events}
+            exp_annotations: {summary: "The agent on a is degraded: lost_events", action: *status}
+          - exp_labels: {severity: warning, instance: a, cause: skipped_runs}
+            exp_annotations: {summary: "The agent on a is degraded: skipped_runs", action: *status}
+          - exp_labels: {severity: warning, instance: a, cause: map_failures}
+            exp_annotations: {summary: "The agent on a is degraded: map_failures", action: *status}
+
+  - name: a map fills
+    interval: 1m
+    input_series:
+      - series: tracker_map_entries{instance="a", map="processes"}
+        values: 700x10 900x10
+      - series: tracker_map_capacity{instance="a", map="processes"}
+        values: 1000x21
+      - series: tracker_map_entries{instance="a", map="marks"}
+        values: 900x21
+      - series: tracker_map_capacity{instance="a", map="marks"}
+        values: 9000x21
+    alert_rule_test:
+      - alertname: TrackerMapFilling
+        eval_time: 14m
+      - alertname: TrackerMapFilling
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, map: processes}
+            exp_annotations:
+              summary: The map processes on a is 90% full
+              action: Reap the leaks, or raise [limits] in the configuration and restart the agent.
+
+  - name: an agent is down, and another kind of target
+    interval: 1m
+    input_series:
+      - series: up{job="agents", instance="a"}
+        values: 1x4 0x60
+      - series: tracker_build_info{job="agents", instance="a", version="1"}
+        values: 1x4 stale
+      - series: up{job="other", instance="a"}
+        values: 0x65
+    alert_rule_test:
+      - alertname: TrackerAgentDown
+        eval_time: 8m
+      - alertname: TrackerAgentDown
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: critical, job: agents, instance: a}
+            exp_annotations:
+              summary: The agent on a does not answer
+              action: Read its log with `journalctl -u tracker`, and start it.

@@ -1,0 +1,60 @@
+# docs/metrics.md says what to do about each of these.
+groups:
+  - name: tracker
+    rules:
+      # The least of the last ten minutes, so that a burst which is reaped in time does not count.
+      - alert: TrackerLeaksGrowing
+        expr: |
+          min_over_time(tracker_job_processes{state="orphaned"}[10m]) >= 10
+          and
+          min_over_time(tracker_job_processes{state="orphaned"}[10m]) > (
+            min_over_time(tracker_job_processes{state="orphaned"}[10m] offset 1h)
+            or 0 * tracker_job_processes{state="orphaned"}
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Jobs of {{ $labels.marker }} on {{ $labels.instance }} have left {{ $value }} processes, more than an hour ago"
+          action: "See them with `tracker jobs --orphaned`, and stop them with `tracker reap --orphaned`."
+
+      - alert: TrackerLeaksInSwap
+        expr: tracker_job_swap_bytes{state="orphaned"} > 256 * 1024 * 1024
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Orphaned jobs of {{ $labels.marker }} on {{ $labels.instance }} hold {{ $value | humanize1024 }}B of swap"
+          action: "See them with `tracker jobs --orphaned`, and stop them with `tracker reap --orphaned`."
+
+      - alert: TrackerAgentDegraded
+        expr: |
+          tracker_degraded == 1
+          or label_replace(increase(tracker_lost_events_total[5m]) > 0, "cause", "lost_events", "", "")
+          or label_replace(increase(tracker_skipped_runs_total[5m]) > 0, "cause", "skipped_runs", "", "")
+          or label_replace(increase(tracker_map_failures_total[5m]) > 0, "cause", "map_failures", "", "")
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} is degraded: {{ $labels.cause }}"
+          action: "Run `tracker status` and `tracker doctor` there."
+
+      - alert: TrackerMapFilling
+        expr: tracker_map_entries / tracker_map_capacity > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The map {{ $labels.map }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full"
+          action: "Reap the leaks, or raise [limits] in the configuration and restart the agent."
+
+      # Whatever the scrape job is called, an agent is a target that has shown an agent's metrics.
+      - alert: TrackerAgentDown
+        expr: up == 0 and on (job, instance) last_over_time(tracker_build_info[1d])
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The agent on {{ $labels.instance }} does not answer"
+          action: "Read its log with `journalctl -u tracker`, and start it."
