@@ -94,7 +94,8 @@ impl Exec {
     #[inline(never)]
     fn meet(&self, entry: &mut Entry) -> Found {
         let (mut innermost, mut carries) = (None, false);
-        for carried in entry.carried() {
+        // Not `carried()`: Linux 6.1 loses a bound that is checked on a copy of the count.
+        for carried in entry.marks.iter().take(entry.mark_count as usize) {
             if carried.mark.marker == self.mark.marker {
                 innermost = Some(carried.mark.digest);
                 carries |= carried.mark.digest == self.mark.digest;
