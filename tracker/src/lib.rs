@@ -3,6 +3,7 @@
 
 mod agent;
 mod backend;
+mod background;
 #[allow(dead_code)]
 mod classify;
 mod cli;
@@ -12,6 +13,7 @@ mod common;
 mod config;
 mod index;
 mod launch;
+mod mcp;
 mod protocol;
 mod reap;
 mod source;

@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod bench;
 mod build_ebpf;
 mod check_install;
 mod debian;
@@ -20,6 +21,8 @@ enum Task {
     Test(test::Options),
     /// Lint the Python, JavaScript and shell files that git tracks
     Lint,
+    /// Measure a release build
+    Bench,
     /// Install the last commit from git and from its package, and test each binary
     CheckInstall(check_install::Options),
 }
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::BuildEbpf(options) => build_ebpf::run(&options),
         Task::Test(options) => test::run(options),
+        Task::Bench => bench::run(),
         Task::Lint => lint::run(),
         Task::CheckInstall(options) => check_install::run(options),
     };

@@ -17,7 +17,7 @@ use crate::protocol::{
 pub use alone::{Alone, runtime};
 
 /// The value of `--socket` that asks a command to work alone.
-const NO_SOCKET: &str = "none";
+pub const NO_SOCKET: &str = "none";
 
 /// An agent that took our connection.
 pub struct Agent {

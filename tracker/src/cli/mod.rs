@@ -1,10 +1,12 @@
 //! The command line: one file a command.
 
+mod bg;
 mod check;
 mod daemon;
 mod events;
 mod history;
 mod hook;
+mod mcp;
 mod output;
 mod ps;
 mod reap;
@@ -21,6 +23,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::backend::{Backend, stand_in};
+use crate::background::Refused;
 use crate::config::ConfigError;
 use crate::protocol::{Outcome, RpcError};
 pub use output::say;
@@ -90,6 +93,10 @@ enum Command {
     History(history::Args),
     /// Schedule the reap of an assistant's session, from its end-of-session hook
     Hook(hook::Args),
+    /// Run commands in the background, with logs, watches and a full stop
+    Bg(bg::Args),
+    /// Serve background jobs to an assistant, over MCP on stdio
+    Mcp(mcp::Args),
     /// Show the agent's health
     Status(status::Args),
     /// Run the agent in the foreground
@@ -122,6 +129,8 @@ pub fn main() -> ExitCode {
         Command::Events(args) => events::run(&global, args),
         Command::History(args) => history::run(&global, args),
         Command::Hook(args) => hook::run(&global, args),
+        Command::Bg(args) => bg::run(&global, args),
+        Command::Mcp(args) => mcp::run(&global, args),
         Command::Status(args) => status::run(&global, args),
         Command::Daemon(args) => daemon::run(&global, args),
         Command::Unpin(args) => unpin::run(args),
@@ -156,7 +165,8 @@ fn fail(error: &anyhow::Error) -> u8 {
     let bad_params = error
         .downcast_ref::<RpcError>()
         .is_some_and(|error| error.code == RpcError::BAD_PARAMS);
-    if bad_params || error.is::<ConfigError>() || error.is::<UsageError>() {
+    if bad_params || error.is::<ConfigError>() || error.is::<UsageError>() || error.is::<Refused>()
+    {
         exit::USAGE
     } else {
         exit::UNKNOWN

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -170,25 +170,10 @@ fn supervise(global: &Global, args: &Args) -> Result<u8> {
 }
 
 fn spawn(args: &Args, launch: &Launch) -> io::Result<Child> {
-    let start = |words: &[OsString]| {
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]);
+    launch.spawn(&args.command, |command| {
         args.unset
             .iter()
-            .for_each(|name| _ = command.env_remove(name));
-        launch.mark(&mut command);
-        command.spawn()
-    };
-    start(&args.command).or_else(|error| match error.raw_os_error() {
-        // A script with no `#!` line, which shells and `timeout` run.
-        Some(libc::ENOEXEC) => start(
-            &[
-                &["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from),
-                &args.command[..],
-            ]
-            .concat(),
-        ),
-        _ => Err(error),
+            .for_each(|name| _ = command.env_remove(name))
     })
 }
 

@@ -3,8 +3,10 @@
 
 pub mod relay;
 
+use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::Result;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
@@ -48,6 +50,22 @@ impl Launch {
     ///
     /// With `guard`, the agent reaps the job that way once this process has exited, even by SIGKILL.
     pub fn new(socket: Option<&Path>, job: JobName, guard: Option<&ReapParams>) -> Result<Self> {
+        Self::begin(socket, job, guard, watch_alone)
+    }
+
+    /// For one of many small, long-lived launchers: probes of their own would tax every fork.
+    pub fn without_own_probes(socket: Option<&Path>, job: JobName) -> Result<Self> {
+        Self::begin(socket, job, None, |job, _| {
+            Ok((Watcher::Scanner, MarkerList::from(&config_for(job)?)))
+        })
+    }
+
+    fn begin(
+        socket: Option<&Path>,
+        job: JobName,
+        guard: Option<&ReapParams>,
+        watch_alone: fn(&JobName, &str) -> Result<(Watcher, MarkerList)>,
+    ) -> Result<Self> {
         // Children from before an `exec tracker run` are not the job's, nor are their orphans.
         let is_subreaper = platform::become_subreaper() && !has_children();
         let mut reason = "no agent is running";
@@ -90,8 +108,29 @@ impl Launch {
         })
     }
 
+    /// Starts `words`, which is not empty, as the job's command.
+    pub fn spawn(&self, words: &[OsString], prepare: impl Fn(&mut Command)) -> io::Result<Child> {
+        let start = |words: &[OsString]| {
+            let mut command = Command::new(&words[0]);
+            prepare(command.args(&words[1..]));
+            self.mark(&mut command);
+            command.spawn()
+        };
+        start(words).or_else(|error| match error.raw_os_error() {
+            // A script with no `#!` line, which shells and `timeout` run.
+            Some(libc::ENOEXEC) => start(
+                &[
+                    &["/bin/sh", "-c", r#"exec "$0" "$@""#].map(OsString::from),
+                    words,
+                ]
+                .concat(),
+            ),
+            _ => Err(error),
+        })
+    }
+
     /// Gives the command the job's mark. Keep entries go, so a launcher that was kept still cleans up.
-    pub fn mark(&self, command: &mut Command) {
+    fn mark(&self, command: &mut Command) {
         command.env_remove(KEEP_VARIABLE);
         for (name, value) in self
             .keep_entries

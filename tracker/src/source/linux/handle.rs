@@ -37,6 +37,11 @@ impl Handle {
         }
     }
 
+    /// Sleeps until the process has ended, or a signal comes.
+    pub fn await_end(&self) {
+        let _ = poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None);
+    }
+
     /// Whether every thread has exited, and so its files are closed.
     pub fn has_ended(&self) -> bool {
         let mut fds = [PollFd::new(&self.0, PollFlags::IN)];

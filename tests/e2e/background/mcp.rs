@@ -1,0 +1,269 @@
+//! `tracker mcp`, through the official SDK and on the wire.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{ChildStdout, Command, Stdio};
+
+use tracker_tests::*;
+
+use super::{Bg, each, pid, state};
+
+pub fn tests(suite: &mut Suite) {
+    let node = [Need::Checkout, Need::Program("node"), Need::Program("npm")];
+    suite
+        .row(the_sdk_drives_a_dev_server, "alone", None)
+        .needs(node)
+        .slow();
+    suite
+        .row(the_sdk_drives_a_dev_server, "ebpf", Some(Source::Ebpf))
+        .needs(node)
+        .needs([Need::Bpf])
+        .slow();
+    for (name, signal) in [
+        ("stdin_ends", None),
+        ("term", Some(Signal::TERM)),
+        ("kill", Some(Signal::KILL)),
+    ] {
+        suite.row(its_jobs_end_with_it_unless_kept, name, signal);
+    }
+    suite.test(its_own_notices_ride_along_once);
+    suite.test(a_wait_blocks_no_other_call_and_can_be_cancelled);
+    suite.test(replies_are_bounded_and_free_of_escapes);
+    suite.test(bad_calls_get_errors_that_name_the_cause);
+}
+
+struct Server {
+    judge: Judge,
+    replies: BufReader<ChildStdout>,
+    last_id: u64,
+}
+
+impl Server {
+    fn start(command: &mut Command) -> Self {
+        let mut judge = Judge::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let mut server = Self {
+            replies: BufReader::new(judge.stdout.take().unwrap()),
+            judge,
+            last_id: 0,
+        };
+        let client = json!({"name": "test", "version": "1"});
+        server.request(
+            "initialize",
+            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
+        );
+        server.reply();
+        server.send(json!({"method": "notifications/initialized"}));
+        server
+    }
+
+    fn alone() -> Self {
+        Self::start(&mut tracker(["mcp"]))
+    }
+
+    fn send(&mut self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        writeln!(self.judge.stdin.as_mut().unwrap(), "{message}").unwrap();
+    }
+
+    fn request(&mut self, method: &str, params: Value) -> u64 {
+        self.last_id += 1;
+        self.send(json!({"id": self.last_id, "method": method, "params": params}));
+        self.last_id
+    }
+
+    /// The result of the last request.
+    fn reply(&mut self) -> Value {
+        let mut messages = (&mut self.replies)
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        messages
+            .find(|message| message["id"] == self.last_id)
+            .unwrap()["result"]
+            .take()
+    }
+
+    /// Whether the call failed, and its texts.
+    fn texts(&mut self, tool: &str, arguments: Value) -> (bool, Vec<String>) {
+        self.request("tools/call", json!({"name": tool, "arguments": arguments}));
+        let result = self.reply();
+        (
+            result["isError"] == true,
+            each(&result["content"], &["text"]),
+        )
+    }
+
+    /// The result, with any notices that rode along as its member `notices`.
+    #[track_caller]
+    fn call(&mut self, tool: &str, arguments: Value) -> Value {
+        let (failed, texts) = self.texts(tool, arguments);
+        assert!(!failed, "{texts:?}");
+        let members = |text: &String| serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap();
+        Value::Object(texts.iter().flat_map(members).collect())
+    }
+}
+
+fn the_sdk_drives_a_dev_server(source: Option<Source>) {
+    let peers = peers::npm(&["@modelcontextprotocol/sdk@1.32.3", "vite@6.3.5"]);
+    let bg = Bg::on(source);
+    let mut node = bg.pointed(Command::new("node"));
+    let judge = Judge::spawn(
+        node.arg(checkout().join("tests/e2e/background/sdk-client.mjs"))
+            .arg(peers),
+    );
+    assert_eq!(judge.wait().code(), Some(0));
+    judge.wait_empty();
+    assert!(
+        bg.stdout("output dev --raw").contains('\x1b'),
+        "the server printed no escapes to remove"
+    );
+}
+
+fn its_jobs_end_with_it_unless_kept(signal: Option<Signal>) {
+    let (bg, mut server) = (Bg::default(), Server::alone());
+    server.call(
+        "start",
+        json!({"name": "job", "command": "setsid sleep 600 & echo up; wait", "wait_for": "up"}),
+    );
+    let kept = server.call(
+        "start",
+        json!({"name": "kept", "command": "sleep", "args": ["600"], "keep": true}),
+    );
+    match signal {
+        Some(signal) => server.judge.signal(server.judge.pid(), signal),
+        None => server.judge.stdin = None,
+    }
+    server.judge.wait();
+    let job = if signal == Some(Signal::KILL) {
+        bg.ended()
+    } else {
+        bg.job()
+    };
+    assert_eq!(state(&job), "killed signal 15");
+    assert!(
+        server
+            .judge
+            .wait_left(2)
+            .contains(&pid(&kept["job"]["pid"]))
+    );
+}
+
+fn its_own_notices_ride_along_once() {
+    let (bg, mut server) = (Bg::finished("", "true"), Server::alone());
+    server.call(
+        "start",
+        json!({"name": "own", "command": "cat; exit 2", "watches": [{"pattern": "old"}]}),
+    );
+    server.call(
+        "update",
+        json!({"name": "own", "clear": true, "add": [{"pattern": "n.w", "regex": true}]}),
+    );
+    bg.stdout("write own old-new --close");
+    bg.run("wait own").exits(2);
+    let notices = each(
+        &server.call("list", json!({}))["notices"],
+        &["name", "attention", "message"],
+    );
+    assert_eq!(
+        notices,
+        [
+            "own turn `n.w` matched on stdout: old-new",
+            "own turn exited with code 2"
+        ]
+    );
+    assert_eq!(server.call("notices", json!({}))["notices"], json!([]));
+    assert_eq!(each(&bg.json("notices")["notices"], &["name"]), ["job"]);
+    assert_eq!(
+        server.call("clear", json!({"names": ["own"]}))["cleared"],
+        json!(["own"])
+    );
+}
+
+fn a_wait_blocks_no_other_call_and_can_be_cancelled() {
+    let mut server = Server::alone();
+    server.call("start", json!({"name": "job", "command": "cat"}));
+    let waiting = server.request(
+        "tools/call",
+        json!({"name": "wait", "arguments": {"name": "job", "timeout_seconds": 600}}),
+    );
+    assert_eq!(
+        server.call("wait", json!({"name": "job", "timeout_seconds": 0}))["outcome"],
+        "timeout"
+    );
+    server.send(json!({"method": "notifications/cancelled", "params": {"requestId": waiting}}));
+    let cursor = server.call("write", json!({"name": "job", "text": "hi\n"}))["cursor"].take();
+    assert_eq!(
+        server.call(
+            "wait",
+            json!({"name": "job", "pattern": "h", "after": cursor})
+        )["line"],
+        "hi"
+    );
+    assert_eq!(
+        each(
+            &server.call("stop", json!({"name": "job"}))["notices"],
+            &["attention"]
+        ),
+        ["context"]
+    );
+}
+
+fn replies_are_bounded_and_free_of_escapes() {
+    let mut server = Server::alone();
+    let command = "seq -f '\x1b[31m\"\\%060g\x1b[0m' 5000 >&2";
+    server.call("start", json!({"name": "job", "command": command}));
+    assert_eq!(
+        server.call("wait", json!({"name": "job"}))["lines"]
+            .as_array()
+            .unwrap()
+            .len(),
+        20
+    );
+    let output = server
+        .texts("output", json!({"name": "job", "lines": 99999}))
+        .1
+        .concat();
+    assert!((49 << 10..=50 << 10).contains(&output.len()) && output.contains("0005000\"]"));
+    for text in [output, server.texts("list", json!({})).1.concat()] {
+        assert!(!text.contains('\x1b') && !text.contains("\\u001b"));
+    }
+}
+
+fn bad_calls_get_errors_that_name_the_cause() {
+    let mut server = Server::alone();
+    for (tool, arguments, cause) in [
+        ("start", json!({"name": "a"}), "missing field `command`"),
+        (
+            "start",
+            json!({"name": "a", "command": " "}),
+            "the command is empty",
+        ),
+        (
+            "start",
+            json!({"name": "a", "command": "true", "kep": true}),
+            "unknown field `kep`",
+        ),
+        (
+            "start",
+            json!({"name": "a", "command": "true", "dir": "/no/such"}),
+            "directory `/no/such`",
+        ),
+        (
+            "start",
+            json!({"name": "a", "command": "true", "watches": [{"pattern": 1}]}),
+            "watches[0].pattern",
+        ),
+        (
+            "wait",
+            json!({"name": "a", "timeout_seconds": -1}),
+            "seconds run from 0",
+        ),
+        (
+            "stop",
+            json!({"name": "\x1b[2J"}),
+            "no job is named `\\x1b[2J`",
+        ),
+    ] {
+        let (failed, texts) = server.texts(tool, arguments);
+        assert!(failed && texts[0].contains(cause), "{texts:?}");
+    }
+    assert_eq!(server.call("list", json!({}))["jobs"], json!([]));
+}

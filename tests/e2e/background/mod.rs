@@ -1,0 +1,156 @@
+//! Supervised background jobs, from the command line and over MCP.
+
+mod adopt;
+mod bad_input;
+mod life;
+mod mcp;
+mod notices;
+mod output;
+
+use std::process::Command;
+
+use tracker_tests::{
+    Agent, CommandExt, Finished, Signal, Source, Suite, Value, procfs, tracker, wait_until,
+};
+
+pub fn tests(suite: &mut Suite) {
+    adopt::tests(suite);
+    bad_input::tests(suite);
+    life::tests(suite);
+    mcp::tests(suite);
+    notices::tests(suite);
+    output::tests(suite);
+}
+
+/// Adds a test three times: with no agent, and with one on each source.
+fn on_every_host(suite: &mut Suite, test: impl Fn(Option<Source>) + Copy + Send + 'static) {
+    suite.row(test, "alone", None);
+    for source in Source::ALL {
+        suite
+            .row(test, source.name(), Some(source))
+            .needs(source.needs().to_vec());
+    }
+}
+
+/// `tracker bg`, alone or with an agent. Most tests have one job, named `job`.
+#[derive(Default)]
+struct Bg {
+    agent: Option<Agent>,
+}
+
+impl Bg {
+    fn on(source: Option<Source>) -> Self {
+        Self {
+            agent: source.map(Agent::start),
+        }
+    }
+
+    /// Alone, with `script` started.
+    #[track_caller]
+    fn running(flags: &str, script: &str) -> Self {
+        let bg = Self::default();
+        bg.start(flags, script);
+        bg
+    }
+
+    /// Alone, with `script` run to its end.
+    #[track_caller]
+    fn finished(flags: &str, script: &str) -> Self {
+        let bg = Self::running(flags, script);
+        bg.ended();
+        bg
+    }
+
+    fn pointed(&self, mut command: Command) -> Command {
+        if let Some(agent) = &self.agent {
+            command.agent(agent);
+        }
+        command
+    }
+
+    fn command(&self, words: &str) -> Command {
+        self.pointed(tracker(["bg"].into_iter().chain(words.split_whitespace())))
+    }
+
+    fn run(&self, words: &str) -> Finished {
+        self.command(words).run()
+    }
+
+    #[track_caller]
+    fn json(&self, words: &str) -> Value {
+        self.run(&format!("--json {words}")).exits(0).json()
+    }
+
+    #[track_caller]
+    fn stdout(&self, words: &str) -> String {
+        self.run(words).exits(0).stdout
+    }
+
+    fn starter(&self, flags: &str, script: &str) -> Command {
+        let mut command = self.command(&format!("start --json --name job {flags} -- sh -c"));
+        command.arg(script);
+        command
+    }
+
+    #[track_caller]
+    fn start(&self, flags: &str, script: &str) -> Value {
+        self.starter(flags, script).run().exits(0).json()
+    }
+
+    #[track_caller]
+    fn job(&self) -> Value {
+        let jobs = self.json("list")["jobs"].take();
+        let mut jobs = jobs.as_array().expect("a list").iter();
+        jobs.rfind(|job| job["name"] == "job")
+            .expect("the job is listed")
+            .clone()
+    }
+
+    #[track_caller]
+    fn ended(&self) -> Value {
+        let mut awaited = self.run("wait job --json").json();
+        assert_eq!(awaited["outcome"], "ended");
+        awaited["job"].take()
+    }
+
+    /// Takes the waiting notices, each as `attention kind`.
+    #[track_caller]
+    fn notices(&self) -> Vec<String> {
+        each(&self.json("notices")["notices"], &["attention", "kind"])
+    }
+}
+
+/// The members of `object` that are set, joined by spaces.
+fn words(object: &Value, members: &[&str]) -> String {
+    let set = members
+        .iter()
+        .map(|&member| &object[member])
+        .filter(|value| !value.is_null());
+    Vec::from_iter(set.map(|value| value.as_str().map_or(value.to_string(), String::from)))
+        .join(" ")
+}
+
+#[track_caller]
+fn each(list: &Value, members: &[&str]) -> Vec<String> {
+    list.as_array()
+        .expect("a list")
+        .iter()
+        .map(|object| words(object, members))
+        .collect()
+}
+
+fn state(job: &Value) -> String {
+    words(job, &["status", "reason", "exit_code", "signal"])
+}
+
+#[track_caller]
+fn pid(value: &Value) -> u32 {
+    value.as_u64().expect("a pid") as u32
+}
+
+/// Signals a process of this test's job, and waits until it is gone.
+#[track_caller]
+fn end(process: &Value, signal: Signal) {
+    procfs::signal_own(pid(process), signal);
+    wait_until("the process is gone", || !procfs::is_live(pid(process)));
+}

@@ -1,0 +1,282 @@
+//! Finds and reaps a job's processes: through the agent if one answers, else by a scan.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::process::Process;
+use super::record::{Exit, Record};
+use crate::backend::{self, Agent, Alone};
+use crate::config::{Config, JOB_MARKER};
+use crate::launch::Launch;
+use crate::protocol::{
+    AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, Method, Outcome,
+    ReapParams, Verdict, WaitParams,
+};
+
+const MOST_LISTED: usize = 50;
+const RECONNECT: Duration = Duration::from_millis(200);
+/// How long the agent gets to tell the status of a process that has ended.
+const STATUS_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct StopOptions {
+    pub grace: Duration,
+    pub include_kept: bool,
+}
+
+impl Default for StopOptions {
+    fn default() -> Self {
+        Self {
+            grace: DEFAULT_GRACE,
+            include_kept: false,
+        }
+    }
+}
+
+/// What a record keeps of a [`Verdict`], whose lists have no bound.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cleanup {
+    pub outcome: Outcome,
+    pub basis: Basis,
+    /// How many processes were signalled.
+    pub stopped: usize,
+    pub survivors: Vec<Left>,
+    pub spared: Vec<Left>,
+    pub cause: Option<String>,
+}
+
+impl From<Verdict> for Cleanup {
+    fn from(verdict: Verdict) -> Self {
+        let stopped = verdict.signalled().len();
+        let Verdict {
+            outcome,
+            basis,
+            mut survivors,
+            mut spared,
+            cause,
+            ..
+        } = verdict;
+        survivors.truncate(MOST_LISTED);
+        spared.truncate(MOST_LISTED);
+        Self {
+            outcome,
+            basis,
+            stopped,
+            survivors,
+            spared,
+            cause,
+        }
+    }
+}
+
+impl Cleanup {
+    /// What the reader of a job's status should know besides. A stop is expected to stop things.
+    pub fn remark(&self, was_stopped: bool) -> Option<String> {
+        let pids =
+            |left: &[Left]| Vec::from_iter(left.iter().map(|left| left.pid.to_string())).join(", ");
+        Some(match (self.outcome, self.stopped) {
+            (Outcome::Survivors, _) => format!("could not stop pid {}", pids(&self.survivors)),
+            (Outcome::Unknown, _) => format!(
+                "it is unknown whether anything is left: {}",
+                self.cause.as_deref()?
+            ),
+            (_, 1) if !was_stopped => "stopped 1 process that it left".into(),
+            (_, count @ 2..) if !was_stopped => format!("stopped {count} processes that it left"),
+            _ if !self.spared.is_empty() => format!("left pid {} running", pids(&self.spared)),
+            _ => return None,
+        })
+    }
+}
+
+pub fn job_name(job: &Record) -> Result<JobName> {
+    format!("{JOB_MARKER}={}", job.mark)
+        .parse()
+        .map_err(anyhow::Error::msg)
+}
+
+#[derive(Clone)]
+pub struct Members {
+    socket: Option<PathBuf>,
+    /// In the supervisor of a started job, which as a subreaper knows more than any scan.
+    launch: Option<Arc<Launch>>,
+}
+
+impl Members {
+    pub fn new(socket: Option<PathBuf>) -> Result<Self> {
+        // A supervisor does not stay in its directory.
+        let absolute = |path: PathBuf| {
+            if path == Path::new(backend::NO_SOCKET) {
+                Ok(path)
+            } else {
+                std::path::absolute(path)
+            }
+        };
+        Ok(Self {
+            socket: socket.map(absolute).transpose()?,
+            launch: None,
+        })
+    }
+
+    pub fn socket(&self) -> Option<&Path> {
+        self.socket.as_deref()
+    }
+
+    /// Makes this process the subreaper of the job that it is about to start.
+    pub fn launch(&mut self, job: &Record) -> Result<Arc<Launch>> {
+        let launch = Launch::without_own_probes(self.socket(), job_name(job)?)?;
+        Ok(self.launch.insert(Arc::new(launch)).clone())
+    }
+
+    fn ask_agent<M: Method>(&self, params: &M) -> Result<M::Result> {
+        Agent::find(self.socket())?
+            .context("no agent is running")?
+            .call(params)
+    }
+
+    /// A job that runs already must stay stoppable whatever has become of the agent.
+    fn ask<M: Method>(&self, params: &M) -> Result<M::Result> {
+        self.ask_agent(params).or_else(|error| {
+            backend::say_alone(&error.to_string(), "scanning the process table");
+            scan(params)
+        })
+    }
+
+    /// Has the agent, if there is one, give an adopted process and its descendants the mark.
+    pub fn adopt(&self, job: &Record, process: &Process) -> Result<()> {
+        let Some(mut agent) = Agent::find(self.socket())? else {
+            return Ok(());
+        };
+        match agent.call(&AdoptParams {
+            marker: job_name(job)?,
+            pid: process.id.pid,
+        }) {
+            Err(error) if !backend::is_foreign(&error) && Process::of(job).is_some() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for an adopted process, which is `None` if it has ended already. Only its parent and
+    /// the exit probe see its status.
+    pub fn wait(&self, pid: u32, process: Option<Process>) -> Exit {
+        let (process, members, (report, status)) =
+            (Arc::new(process), self.clone(), mpsc::channel());
+        let watched = process.clone();
+        // On a thread of its own, since an agent that hangs must not hide the end.
+        let _ = thread::Builder::new().spawn(move || {
+            while !matches!(Agent::find(members.socket()), Ok(None)) {
+                if let Ok(status) = members.ask_agent(&WaitParams { pid }) {
+                    let _ = report.send(status);
+                    return;
+                }
+                thread::sleep(RECONNECT);
+                // Once it is gone its pid may be another's, whose status would be an invention.
+                if watched.as_ref().as_ref().is_none_or(Process::has_ended) {
+                    return;
+                }
+            }
+        });
+        process.iter().for_each(Process::wait);
+        match status.recv_timeout(STATUS_PATIENCE).unwrap_or_default() {
+            ExitStatus {
+                exit_code: Some(code),
+                ..
+            } => Exit::Code(code),
+            ExitStatus {
+                signal: Some(signal),
+                ..
+            } => Exit::Signal(signal),
+            _ => Exit::Unknown,
+        }
+    }
+
+    /// For a job with no supervisor: false only if nothing of it is found, beyond doubt.
+    pub fn may_be_running(&self, job: &Record) -> bool {
+        let check = |marker| {
+            self.ask(&CheckParams {
+                marker,
+                uid: None,
+                pgid: None,
+                include_kept: false,
+            })
+        };
+        Process::of(job).is_some()
+            || !job_name(job)
+                .and_then(check)
+                .is_ok_and(|found| found.outcome == Outcome::Clean)
+    }
+
+    /// Reaps the mark, and then the command's own process if that has left it running.
+    pub fn reap(&self, job: &Record, options: StopOptions) -> Cleanup {
+        let grace_ms = Some(options.grace.as_millis() as u64);
+        let params = ReapParams {
+            grace_ms,
+            include_kept: options.include_kept,
+            ..ReapParams::default()
+        };
+        let by_mark = match &self.launch {
+            Some(launch) => launch.reap(&params),
+            None => job_name(job).and_then(|job| {
+                self.ask(&ReapParams {
+                    marker: Some(job),
+                    ..params.clone()
+                })
+            }),
+        };
+        let mut verdict = by_mark.unwrap_or_else(|error| Verdict {
+            cause: Some(format!("{error:#}")),
+            ..Verdict::bare(Outcome::Unknown, Basis::Scan)
+        });
+        if let Some(command) = Process::of(job) {
+            verdict = stop_command(&command, verdict, params, options.grace);
+        }
+        verdict.into()
+    }
+}
+
+fn scan<M: Method>(params: &M) -> Result<M::Result> {
+    backend::parse::<M>(&Alone::scanning(Config::load(None)?, None)?.call(params)?)
+}
+
+fn stop_command(
+    command: &Process,
+    mut verdict: Verdict,
+    params: ReapParams,
+    grace: Duration,
+) -> Verdict {
+    let pid = command.id.pid;
+    let is_command = |left: &Left| left.pid == pid;
+    // No scan finds the mark on one that was adopted, or has cleared its environment.
+    if !verdict
+        .survivors
+        .iter()
+        .chain(&verdict.spared)
+        .any(is_command)
+    {
+        let under_start = Some(command.id.start.to_string());
+        if let Ok(mut under) = scan(&ReapParams {
+            under: Some(pid),
+            under_start,
+            ..params
+        }) {
+            under.outcome = under.outcome.max(verdict.outcome);
+            under.cause = under.cause.or(verdict.cause.take());
+            under.survivors.append(&mut verdict.survivors);
+            verdict = under.after(verdict);
+        }
+    }
+    // Neither keep nor a spare rule shields the very process that a stop is asked for.
+    if !command.has_ended() && !verdict.survivors.iter().any(is_command) {
+        verdict.spared.retain(|left| !is_command(left));
+        verdict.terminated.get_or_insert_default().push(pid);
+        if let Err(reason) = command.stop(grace) {
+            verdict.survivors.push(Left { pid, reason });
+            verdict.outcome = Outcome::Survivors;
+        }
+    }
+    verdict
+}

@@ -1,0 +1,119 @@
+//! One process that a job's record names, told apart from any later one with its pid.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+use super::{Pace, Refused};
+use crate::classify::redact;
+use crate::common::ProcessId;
+use crate::protocol::{DEFAULT_GRACE, Reason};
+use crate::source::Depth;
+use crate::source::platform::{self, Handle, Table};
+
+/// With a pid, a process id that can be stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    boot: String,
+    /// Nanoseconds after that boot.
+    start: u64,
+}
+
+pub struct Process {
+    pub id: ProcessId,
+    handle: Handle,
+}
+
+impl Process {
+    /// `None` if no such process runs.
+    pub fn open(pid: u32) -> Result<Option<Self>> {
+        let id = match Table::host().identify(pid) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            id => id?,
+        };
+        // Looked at again, so that the handle is known to be of the process that was identified.
+        let handle = Handle::open(id)?.filter(|_| !platform::is_gone(id));
+        Ok(handle.map(|handle| Self { id, handle }))
+    }
+
+    /// The job's command, if that still runs.
+    pub fn of(job: &Record) -> Option<Self> {
+        let process = Self::open(job.pid?).ok()??;
+        (job.identity.as_ref() == Some(&process.identity())).then_some(process)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity {
+            boot: platform::boot_id().unwrap_or_default(),
+            start: self.id.start,
+        }
+    }
+
+    pub fn started(&self) -> SystemTime {
+        SystemTime::now() - Duration::from_nanos(platform::uptime().saturating_sub(self.id.start))
+    }
+
+    /// Redacted.
+    pub fn command(&self) -> String {
+        let details = Table::host().details(self.id.pid, Depth::Full);
+        details
+            .map(|(_, details)| redact::command_line(&details.argv()))
+            .unwrap_or_default()
+    }
+
+    pub fn check_owner(&self) -> Result<()> {
+        let pid = self.id.pid;
+        let owner = Table::host()
+            .credentials(pid)
+            .with_context(|| format!("cannot tell whose process {pid} is"))?;
+        ensure!(
+            owner.real == rustix::process::getuid().as_raw(),
+            Refused::new(format!("process {pid} belongs to another user"))
+        );
+        Ok(())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.handle.has_ended()
+    }
+
+    pub fn wait(&self) {
+        let mut pace = Pace::default();
+        while !self.has_ended() {
+            #[cfg(target_os = "linux")]
+            self.handle.await_end();
+            pace.pause();
+        }
+    }
+
+    /// TERM, the grace, then KILL. The error says why it is left.
+    pub fn stop(&self, grace: Duration) -> Result<(), Reason> {
+        for (signals, patience) in [
+            (&[Signal::TERM, Signal::CONT][..], grace),
+            (&[Signal::KILL], DEFAULT_GRACE),
+        ] {
+            for &signal in signals {
+                self.handle
+                    .signal(signal)
+                    .map_err(|_| Reason::NotPermitted)?;
+            }
+            let (began, mut pace) = (Instant::now(), Pace::default());
+            while !self.has_ended() && began.elapsed() < patience {
+                pace.pause();
+            }
+        }
+        self.has_ended().then_some(()).ok_or(Reason::Stuck)
+    }
+}
+
+/// Whether `pid` is this process or one above it, whose job would take in its own supervisor.
+pub fn is_own_ancestor(pid: u32) -> bool {
+    let table = Table::host();
+    let parent = |&pid: &u32| table.parent(pid).ok().filter(|&parent| parent > 1);
+    pid == 1
+        || std::iter::successors(Some(std::process::id()), parent).any(|ancestor| ancestor == pid)
+}

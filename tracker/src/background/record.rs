@@ -1,0 +1,221 @@
+//! What is known about a job. [`Record`] is both the stored format and the `--json` output.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::members::Cleanup;
+use super::notice::Attention;
+use super::process::Identity;
+use super::watch::Watch;
+use crate::protocol::Outcome;
+
+/// Of the record, and of every other file in a job's directory.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Running,
+    Terminating,
+    /// A reap ran its course, and processes are left.
+    TerminateTimeout,
+    Exited,
+    Killed,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Terminating => "terminating",
+            Self::TerminateTimeout => "terminate_timeout",
+            Self::Exited => "exited",
+            Self::Killed => "killed",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Signal,
+    SpawnError,
+    KillTimeout,
+    Lost,
+}
+
+/// How the command's own process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StoppedBy {
+    Request,
+    /// The process that the job was to end with has exited.
+    EndsWith,
+    /// The supervisor was signalled, as when the job around this one is reaped.
+    Outside,
+}
+
+/// The attention that each kind of end gets.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct OnEnd {
+    pub on_success: Attention,
+    pub on_failure: Attention,
+    pub on_kill: Attention,
+}
+
+impl OnEnd {
+    pub const DEFAULT: Self = Self {
+        on_success: Attention::Turn,
+        on_failure: Attention::Turn,
+        on_kill: Attention::Context,
+    };
+}
+
+impl Default for OnEnd {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub id: String,
+    pub name: String,
+    /// The job's value of `TRACKER_JOB`.
+    pub mark: String,
+    /// Redacted, and for display only.
+    pub command: String,
+    pub dir: String,
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub stopped_by: Option<StoppedBy>,
+    /// Why the command did not start.
+    pub error: Option<String>,
+    /// Why some output is missing from the logs.
+    pub log_error: Option<String>,
+    /// What the last reap did.
+    pub cleanup: Option<Cleanup>,
+    pub pid: Option<u32>,
+    /// Tells the command's process from a later one with its pid.
+    pub identity: Option<Identity>,
+    /// `None` once the job has no supervisor.
+    pub supervisor_pid: Option<u32>,
+    /// When the record was made. An adopted process `started` earlier.
+    pub created: String,
+    pub started: String,
+    pub ended: Option<String>,
+    pub adopted: bool,
+    pub kept: bool,
+    pub inbox: Option<String>,
+    #[serde(flatten)]
+    pub on_end: OnEnd,
+    pub watches: Vec<Watch>,
+}
+
+/// RFC 3339 in UTC. The width is fixed, so these sort as text.
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_micros(time.max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+impl Record {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status, Status::Exited | Status::Killed)
+    }
+
+    /// That of the last reap.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.cleanup.as_ref().map(|cleanup| cleanup.outcome)
+    }
+
+    pub fn note_exit(&mut self, exit: Exit) {
+        (self.exit_code, self.signal) = match exit {
+            Exit::Code(code) => (Some(code), None),
+            Exit::Signal(signal) => (None, Some(signal)),
+            Exit::Unknown => (None, None),
+        };
+    }
+
+    pub fn note_kill_timeout(&mut self) {
+        (self.status, self.reason) = (Status::TerminateTimeout, Some(Reason::KillTimeout));
+    }
+
+    pub fn finish(&mut self) {
+        let was_killed = self.signal.is_some() || self.stopped_by.is_some();
+        self.status = if was_killed {
+            Status::Killed
+        } else {
+            Status::Exited
+        };
+        self.reason = Some(match self {
+            Self { error: Some(_), .. } => Reason::SpawnError,
+            Self {
+                exit_code: Some(_), ..
+            } => Reason::Exit,
+            Self {
+                signal: Some(_), ..
+            } => Reason::Signal,
+            _ => Reason::Lost,
+        });
+        self.ended = Some(timestamp(SystemTime::now()));
+        self.supervisor_pid = None;
+    }
+
+    pub fn attention_at_end(&self) -> Attention {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        let failure = self.on_end.on_failure.at_least_context();
+        match (self.stopped_by, self.signal) {
+            (Some(StoppedBy::Request | StoppedBy::EndsWith), _) => Attention::Context,
+            // A crash is the job's own failure, not a kill from outside.
+            (None, Some(SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP)) => {
+                failure
+            }
+            (Some(StoppedBy::Outside), _) | (None, Some(_)) => self.on_end.on_kill,
+            (None, None) if self.exit_code == Some(0) => self.on_end.on_success,
+            (None, None) => failure,
+        }
+    }
+
+    /// The status for people, such as `exited with code 1`.
+    pub fn summary(&self) -> String {
+        let status = self.status.name();
+        let mut text = match (self.reason, self.exit_code, self.signal) {
+            (Some(Reason::SpawnError), ..) => self.error.clone().unwrap_or_default(),
+            (Some(Reason::Lost), ..) => format!("{status}, exit status lost"),
+            (Some(Reason::Exit), Some(code), _) => format!("{status} with code {code}"),
+            (Some(Reason::Signal), _, Some(signal)) => {
+                match signal_hook::low_level::signal_name(signal) {
+                    Some(name) => format!("{status} by {name}"),
+                    None => format!("{status} by signal {signal}"),
+                }
+            }
+            _ => status.to_owned(),
+        };
+        if !self.is_finished() && self.supervisor_pid.is_none() {
+            text += ", supervisor gone";
+        }
+        if let Some(remark) = self
+            .cleanup
+            .as_ref()
+            .and_then(|cleanup| cleanup.remark(self.stopped_by.is_some()))
+        {
+            text += &format!("; {remark}");
+        }
+        if let Some(error) = &self.log_error {
+            text += &format!("; output lost: {error}");
+        }
+        text
+    }
+}

@@ -1,0 +1,283 @@
+//! Where one user's jobs live on disk. Nobody else can enter it.
+//!
+//! | path | holds |
+//! | --- | --- |
+//! | `jobs/` | is locked while a job is added, forgotten, or amended by anyone but its supervisor |
+//! | `jobs/ID/` | is locked by the supervisor until the job has finished. The kernel frees the lock however the supervisor ends |
+//! | `jobs/ID/record.json` | a [`Record`], padded with spaces |
+//! | `jobs/ID/record.next` | room for the next record, so that it can be saved on a full disk |
+//! | `jobs/ID/control` | the supervisor's socket |
+//! | `jobs/ID/stdout.N`, ... | the [logs](super::log) |
+//! | `notices/` | the [notices](super::notice) |
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{CWD, RenameFlags};
+
+use super::notice::Queue;
+use super::record::{Record, VERSION};
+use super::{Pace, Refused};
+
+const REMEMBERED: usize = 50;
+const MOST_RUNNING: usize = 256;
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+/// How much a record can grow on a full disk.
+const RECORD_SLACK: usize = 4096;
+
+pub fn private_file(path: &Path) -> io::Result<File> {
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)
+}
+
+/// A directory whose record cannot be read, and the cause.
+pub type Unreadable = (PathBuf, anyhow::Error);
+
+#[derive(Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    /// `$TRACKER_BG_DIR`, or `tracker/bg` in the user's state directory.
+    pub fn of_user() -> Result<Self> {
+        let variable = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        let state = || {
+            variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        };
+        let root = variable("TRACKER_BG_DIR").or_else(|| Some(state()?.join("tracker/bg")));
+        let root = root
+            .ok_or_else(|| Refused::new("no home directory to keep jobs in: set TRACKER_BG_DIR"))?;
+        let store = Self {
+            root: std::path::absolute(root)?,
+        };
+        let uid = rustix::process::geteuid().as_raw();
+        let refuse = |path: &Path, why| {
+            Refused::new(format!(
+                "{} {why}: set TRACKER_BG_DIR to a private directory",
+                path.display()
+            ))
+        };
+
+        // As under `sudo` with the user's HOME: what root made there would lock that user out.
+        let nearest = store
+            .root
+            .ancestors()
+            .find_map(|path| Some((path, path.metadata().ok()?.uid())));
+        if let Some((path, _)) = nearest.filter(|&(_, owner)| owner != uid && owner != 0) {
+            bail!(refuse(path, "belongs to another user"));
+        }
+        for dir in [store.jobs_dir(), store.root.join("notices")] {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+            let found = made
+                .and_then(|()| dir.metadata())
+                .with_context(|| format!("cannot create {}", dir.display()))?;
+            ensure!(found.uid() == uid, refuse(&dir, "belongs to another user"));
+            ensure!(
+                found.mode() & 0o077 == 0,
+                refuse(&dir, "is open to other users")
+            );
+        }
+        Ok(store)
+    }
+
+    fn jobs_dir(&self) -> PathBuf {
+        self.root.join("jobs")
+    }
+
+    pub fn notices(&self) -> Queue {
+        Queue::new(self.root.join("notices"))
+    }
+
+    pub fn lock(&self) -> Result<File> {
+        let dir = self.jobs_dir();
+        let lock = File::open(&dir).with_context(|| format!("cannot open {}", dir.display()))?;
+        let (deadline, mut pace) = (Instant::now() + LOCK_PATIENCE, Pace::default());
+        loop {
+            match lock.try_lock() {
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => pace.pause(),
+                result => {
+                    return result
+                        .map(|()| lock)
+                        .with_context(|| format!("cannot lock {}", dir.display()));
+                }
+            }
+        }
+    }
+
+    /// The jobs, oldest first.
+    pub fn read(&self) -> Result<(Vec<Job>, Vec<Unreadable>)> {
+        let (mut jobs, mut unreadable) = (Vec::new(), Vec::new());
+        let dir = self.jobs_dir();
+        for entry in fs::read_dir(&dir).with_context(|| format!("cannot read {}", dir.display()))? {
+            let dir = entry?.path();
+            match read_record(&dir) {
+                Ok(record) => jobs.push(Job { dir, record }),
+                Err(error) => unreadable.push((dir, error)),
+            }
+        }
+        jobs.sort_by(|a, b| a.record.created.cmp(&b.record.created));
+        Ok((jobs, unreadable))
+    }
+
+    /// Adds a job, and returns with it the lock that marks the caller as its supervisor.
+    pub fn add(&self, record: Record) -> Result<(Job, File)> {
+        let _store = self.lock()?;
+        let (mut running, _) = self.read()?;
+        running.retain(|job| !job.record.is_finished());
+        for Job { record: other, .. } in &running {
+            let name = &other.name;
+            ensure!(
+                *name != record.name,
+                Refused::new(format!(
+                    "a job named `{name}` is already running: stop it, or pick another name"
+                ))
+            );
+            ensure!(
+                record.identity.is_none()
+                    || (other.pid, &other.identity) != (record.pid, &record.identity),
+                Refused::new(format!("that process already runs as the job `{name}`"))
+            );
+        }
+        ensure!(
+            running.len() < MOST_RUNNING,
+            Refused::new(format!(
+                "a user has at most {MOST_RUNNING} running background jobs"
+            ))
+        );
+
+        let job = Job {
+            dir: self.jobs_dir().join(&record.id),
+            record,
+        };
+        let created = || format!("cannot create {}", job.dir.display());
+        DirBuilder::new()
+            .mode(0o700)
+            .create(&job.dir)
+            .with_context(created)?;
+        let fill = || -> Result<File> {
+            let lock = File::open(&job.dir).with_context(created)?;
+            lock.lock().with_context(created)?;
+            // Twice, so that both files have their room.
+            job.save().and_then(|()| job.save())?;
+            Ok(lock)
+        };
+        let lock = fill().inspect_err(|_| drop(fs::remove_dir_all(&job.dir)))?;
+        Ok((job, lock))
+    }
+
+    /// Forgets all but the newest finished jobs.
+    pub fn prune(&self) -> Result<()> {
+        let _store = self.lock()?;
+        let (mut finished, _) = self.read()?;
+        finished.retain(|job| job.record.is_finished());
+        finished.sort_by(|a, b| b.record.ended.cmp(&a.record.ended));
+        finished
+            .iter()
+            .skip(REMEMBERED)
+            .try_for_each(|job| forget(&job.dir))
+    }
+
+    /// Forgets the finished jobs that `chosen` picks, and what a crash left half written.
+    pub fn clear(&self, chosen: impl Fn(&Record) -> bool) -> Result<Vec<Record>> {
+        let _store = self.lock()?;
+        let (mut jobs, unreadable) = self.read()?;
+        for (dir, error) in unreadable {
+            let is_ours = dir.join("record.next").exists();
+            if is_ours && !error.is::<OtherVersion>() && !is_locked(&dir) {
+                forget(&dir)?;
+            }
+        }
+        jobs.retain(|job| job.record.is_finished() && chosen(&job.record));
+        jobs.into_iter()
+            .map(|job| forget(&job.dir).map(|()| job.record))
+            .collect()
+    }
+}
+
+fn forget(dir: &Path) -> Result<()> {
+    fs::remove_dir_all(dir).with_context(|| format!("cannot delete {}", dir.display()))
+}
+
+fn is_locked(dir: &Path) -> bool {
+    File::open(dir)
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is in format {0}, and this tracker reads format {VERSION}")]
+struct OtherVersion(u32);
+
+fn read_record(dir: &Path) -> Result<Record> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let path = dir.join("record.json");
+    let read = || -> Result<Record> {
+        // The two files take turns, so a slow reader can find its file being written again.
+        let mut json = fs::read(&path)?;
+        while let Some(newer) = Some(fs::read(&path)?).filter(|again| *again != json) {
+            json = newer;
+        }
+        let Versioned { version } = serde_json::from_slice(&json)?;
+        ensure!(version == VERSION, OtherVersion(version));
+        Ok(serde_json::from_slice(&json)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub struct Job {
+    pub dir: PathBuf,
+    pub record: Record,
+}
+
+impl Job {
+    pub fn is_supervised(&self) -> bool {
+        is_locked(&self.dir)
+    }
+
+    pub fn reload(&mut self) -> Result<()> {
+        self.record = match read_record(&self.dir) {
+            Err(_) if !self.dir.exists() => bail!(Refused::new(format!(
+                "the job `{}` has been cleared",
+                self.record.name
+            ))),
+            record => record?,
+        };
+        Ok(())
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let (next, current) = (self.dir.join("record.next"), self.dir.join("record.json"));
+        let save = || -> io::Result<()> {
+            let (file, mut json) = (private_file(&next)?, serde_json::to_vec(&self.record)?);
+            let room = file.metadata()?.len() as usize;
+            json.resize(
+                if json.len() <= room {
+                    room
+                } else {
+                    json.len() + RECORD_SLACK
+                },
+                b' ',
+            );
+            file.write_all_at(&json, 0)?;
+            // The first save has nothing to swap with, and some file systems cannot swap.
+            rustix::fs::renameat_with(CWD, &next, CWD, &current, RenameFlags::EXCHANGE)
+                .or_else(|_| fs::rename(&next, &current))
+        };
+        save().with_context(|| format!("cannot write {}", current.display()))
+    }
+}

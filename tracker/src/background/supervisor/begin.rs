@@ -1,0 +1,241 @@
+//! From a [`Plan`] to a running [`Supervisor`]. Whatever can be refused is refused before the
+//! command starts.
+
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::SystemTime;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::capture::Capture;
+use super::events::{Event, Events};
+use super::handover::{Adoption, Origin, Plan};
+use super::{Supervisor, control};
+use crate::background::Refused;
+use crate::background::log::{PerStream, Stream};
+use crate::background::members::Members;
+use crate::background::notice::Notice;
+use crate::background::process::Process;
+use crate::background::record::{Record, StoppedBy, VERSION, timestamp};
+use crate::background::store::Store;
+use crate::background::watch::{Change, Watches};
+use crate::classify::{escape, redact};
+use crate::launch::Launch;
+use crate::source::markers::random_secret;
+
+const LONGEST_NAME: usize = 64;
+
+#[derive(Default)]
+struct Pipes {
+    stdin: Option<OwnedFd>,
+    output: PerStream<Option<OwnedFd>>,
+}
+
+pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Result<Supervisor> {
+    let mut pipes = claim(&plan.origin, inherited);
+    let store = Store::of_user()?;
+    let mut watches = Watches::default();
+    watches.change(Change {
+        add: plan.watches.clone(),
+        ..Change::default()
+    })?;
+    let dir = directory(&plan)?;
+    let mut record = new_record(&plan, &dir, &watches)?;
+    let ends_with = plan.ends_with.map(|pid| {
+        Process::open(pid)?.with_context(|| {
+            Refused::new(format!(
+                "process {pid}, which the job is to end with, is not running"
+            ))
+        })
+    });
+    let ends_with = ends_with.transpose()?;
+    let adopted = match &plan.origin {
+        Origin::Adopted(adoption) => examine(adoption, &mut record)?,
+        Origin::Command(_) => None,
+    };
+    let mut events = Events::new()?;
+
+    let (mut job, lock) = store.add(record)?;
+    let abandon = |_: &anyhow::Error| drop(fs::remove_dir_all(&job.dir));
+    let listener = control::listen(&job.dir).inspect_err(abandon)?;
+    let child = match &plan.origin {
+        Origin::Adopted(adoption) => {
+            if let Some(process) = &adopted {
+                members.adopt(&job.record, process).inspect_err(abandon)?;
+            }
+            let (members, exit, pid) = (members.clone(), adoption.exit, adoption.pid);
+            events
+                .spawn(move || Event::Exited(exit.unwrap_or_else(|| members.wait(pid, adopted))))?;
+            None
+        }
+        Origin::Command(argv) => match spawn(
+            &*members.launch(&job.record).inspect_err(abandon)?,
+            argv,
+            &dir,
+            &mut pipes,
+        ) {
+            Ok(pid) => {
+                job.record.pid = Some(pid);
+                job.record.identity = Process::open(pid)
+                    .ok()
+                    .flatten()
+                    .map(|process| process.identity());
+                Some(pid)
+            }
+            Err(error) => {
+                let error = format!("cannot run {}: {error}", job.record.command);
+                job.record.error = Some(error.clone());
+                job.record.finish();
+                job.save()?;
+                Notice::of_end(&job.record).map(|notice| store.notices().push(&notice));
+                store.prune()?;
+                bail!(Refused::new(error));
+            }
+        },
+    };
+
+    // The job runs now, so a failure here is no reason to give it up.
+    let _ = env::set_current_dir("/");
+    for pipe in pipes.output.0.iter().chain([&pipes.stdin]).flatten() {
+        let _ = rustix::io::ioctl_fionbio(pipe, true);
+    }
+    let mut capture = Capture::new(&job.dir, pipes.output, watches);
+    if let Origin::Adopted(Adoption { earlier, .. }) = &plan.origin {
+        Stream::BOTH
+            .into_iter()
+            .for_each(|stream| capture.record(stream, &earlier[stream]));
+    }
+    events.listen(listener, child)?;
+    if let Some(process) = ends_with {
+        events.spawn(move || {
+            process.wait();
+            Event::Stop(StoppedBy::EndsWith)
+        })?;
+    }
+    Ok(Supervisor::new(
+        store,
+        job,
+        lock,
+        members,
+        capture,
+        pipes.stdin,
+        events,
+    ))
+}
+
+/// Picks out an adopted process's pipes, and closes the other inherited descriptors.
+fn claim(origin: &Origin, mut inherited: Vec<OwnedFd>) -> Pipes {
+    let Origin::Adopted(adoption) = origin else {
+        return Pipes::default();
+    };
+    let mut take = |number| {
+        inherited
+            .extract_if(.., |fd| Some(fd.as_raw_fd()) == number)
+            .next()
+    };
+    Pipes {
+        stdin: take(adoption.stdin),
+        output: PerStream(adoption.output.0.map(take)),
+    }
+}
+
+fn directory(plan: &Plan) -> Result<PathBuf> {
+    let Some(dir) = plan.dir.as_deref().map(Path::new) else {
+        return env::current_dir().context(Refused::new("cannot use the current directory"));
+    };
+    let unusable = || Refused::new(format!("cannot use the directory `{}`", dir.display()));
+    if let Origin::Command(_) = plan.origin {
+        // The dot makes this fail for a file, and for a directory that may not be entered.
+        fs::metadata(dir.join(".")).with_context(unusable)?;
+    }
+    std::path::absolute(dir).with_context(unusable)
+}
+
+fn check_name(what: &str, name: &str) -> Result<()> {
+    let is_plain = escape::printable(name) == name && name.trim() == name;
+    ensure!(
+        is_plain && (1..=LONGEST_NAME).contains(&name.len()),
+        Refused::new(format!(
+            "{what} has 1 to {LONGEST_NAME} bytes, no control characters, and no space at either end"
+        ))
+    );
+    Ok(())
+}
+
+fn new_record(plan: &Plan, dir: &Path, watches: &Watches) -> Result<Record> {
+    check_name("a job's name", &plan.name)?;
+    plan.inbox
+        .iter()
+        .try_for_each(|inbox| check_name("an inbox's name", inbox))?;
+    let (id, now) = (
+        format!("{:016x}", random_secret()?[0]),
+        timestamp(SystemTime::now()),
+    );
+    let argv: Vec<_> = match &plan.origin {
+        Origin::Command(argv) => argv.iter().map(|word| word.as_bytes()).collect(),
+        Origin::Adopted(adoption) => adoption.command.iter().map(String::as_bytes).collect(),
+    };
+    Ok(Record {
+        version: VERSION,
+        mark: format!("{}-{id}", plan.name),
+        id,
+        name: plan.name.clone(),
+        command: redact::command_line(&argv),
+        dir: dir.to_string_lossy().into(),
+        supervisor_pid: Some(std::process::id()),
+        created: now.clone(),
+        started: now,
+        kept: plan.keep,
+        inbox: plan.inbox.clone(),
+        on_end: plan.on_end,
+        watches: watches.list(),
+        ..Record::default()
+    })
+}
+
+/// Fills in what is known of the process to adopt. Returns it if it still runs.
+fn examine(adoption: &Adoption, record: &mut Record) -> Result<Option<Process>> {
+    (record.adopted, record.pid) = (true, Some(adoption.pid));
+    let process = match adoption.exit {
+        None => Process::open(adoption.pid)?,
+        Some(_) => None,
+    };
+    if let Some(process) = &process {
+        process.check_owner()?;
+        record.identity = Some(process.identity());
+        record.started = timestamp(process.started());
+        if adoption.command.is_none() {
+            record.command = process.command();
+        }
+    }
+    if let Some(started) = adoption.started {
+        ensure!(
+            started <= SystemTime::now(),
+            Refused::new("the start time lies in the future")
+        );
+        record.started = timestamp(started);
+    }
+    Ok(process)
+}
+
+fn spawn(launcher: &Launch, argv: &[OsString], dir: &Path, pipes: &mut Pipes) -> io::Result<u32> {
+    let mut child = launcher.spawn(argv, |command| {
+        // In a group of its own, so that the job's `kill 0` spares the supervisor.
+        command.current_dir(dir).env("PWD", dir).process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+    })?;
+    pipes.stdin = child.stdin.take().map(Into::into);
+    pipes.output = PerStream([
+        child.stdout.take().map(Into::into),
+        child.stderr.take().map(Into::into),
+    ]);
+    Ok(child.id())
+}

@@ -1,0 +1,115 @@
+//! Whatever can block happens on a thread of its own, and reaches the poll loop as an [`Event`].
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use rustix::process::WaitOptions;
+use signal_hook::iterator::Signals;
+
+use crate::background::Pace;
+use crate::background::control::{self, Caller, Request};
+use crate::background::members::Cleanup;
+use crate::background::record::{Exit, StoppedBy};
+
+const MOST_WAITING: usize = 16;
+
+pub enum Event {
+    Request(Request, Caller),
+    Stop(StoppedBy),
+    /// The command's own process has ended.
+    Exited(Exit),
+    Reaped(Cleanup),
+}
+
+#[derive(Clone)]
+struct Sender {
+    queue: mpsc::SyncSender<Event>,
+    bell: Arc<UnixStream>,
+}
+
+impl Sender {
+    fn send(&self, event: Event) {
+        let _ = self.queue.send(event);
+        let _ = (&*self.bell).write_all(&[0]);
+    }
+}
+
+pub struct Events {
+    sender: Sender,
+    queue: mpsc::Receiver<Event>,
+    bell: UnixStream,
+    signals: Option<Signals>,
+}
+
+impl Events {
+    /// Signals are caught from here on, and wait for [`Self::listen`].
+    pub fn new() -> io::Result<Self> {
+        let ((sender, queue), (rung, bell)) =
+            (mpsc::sync_channel(MOST_WAITING), UnixStream::pair()?);
+        let signals = Some(Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?);
+        Ok(Self {
+            sender: Sender {
+                queue: sender,
+                bell: Arc::new(rung),
+            },
+            queue,
+            bell,
+            signals,
+        })
+    }
+
+    pub fn spawn(&self, work: impl FnOnce() -> Event + Send + 'static) -> io::Result<()> {
+        let sender = self.sender.clone();
+        thread::Builder::new()
+            .spawn(move || sender.send(work()))
+            .map(drop)
+    }
+
+    /// Starts taking requests and signals, and collecting `child` and the job's orphans.
+    pub fn listen(&mut self, listener: UnixListener, mut child: Option<u32>) -> io::Result<()> {
+        let sender = self.sender.clone();
+        thread::Builder::new().spawn(move || {
+            let mut pace = Pace::default();
+            loop {
+                match control::accept(&listener) {
+                    Ok((request, caller)) => sender.send(Event::Request(request, caller)),
+                    Err(_) => pace.pause(),
+                }
+            }
+        })?;
+        let (sender, mut signals) = (self.sender.clone(), self.signals.take());
+        thread::Builder::new().spawn(move || {
+            for signal in signals.iter_mut().flat_map(Signals::forever) {
+                if signal != SIGCHLD {
+                    sender.send(Event::Stop(StoppedBy::Outside));
+                }
+                while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+                    if child
+                        .take_if(|child| *child == pid.as_raw_pid() as u32)
+                        .is_some()
+                    {
+                        let signal = status.terminating_signal().map(Exit::Signal);
+                        let exit = status.exit_status().map(Exit::Code).or(signal);
+                        sender.send(Event::Exited(exit.unwrap_or(Exit::Unknown)));
+                    }
+                }
+            }
+        })?;
+        Ok(())
+    }
+
+    /// Readable when an event waits.
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    /// Call it only when the bell is readable.
+    pub fn take(&mut self) -> Option<Event> {
+        self.bell.read_exact(&mut [0]).ok()?;
+        self.queue.try_recv().ok()
+    }
+}

@@ -1,0 +1,333 @@
+//! The arguments of `tracker bg`.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use clap::{ArgGroup, Args, Subcommand};
+
+use crate::background::log::{Cursor, DEFAULT_LINES, Streams};
+use crate::background::notice::Attention;
+use crate::background::record::OnEnd;
+use crate::background::supervisor::handover::{Origin, Plan};
+use crate::background::watch::Watch;
+use crate::config::parse_duration;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print JSON
+    #[arg(long, global = true, display_order = 99)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a command as a background job
+    Start(Start),
+    /// Take over a running process, with its pipes and its earlier output
+    Adopt(Adopt),
+    /// List your background jobs
+    List,
+    /// Show a job's output
+    Output(Output),
+    /// Send text to a job's stdin
+    Write(Write),
+    /// Change a job's log watches
+    Update(Update),
+    /// Wait until a job ends, or prints a matching line
+    Wait(Wait),
+    /// Read the notices that wait, which takes them off the queue
+    Notices(Notices),
+    /// Stop a job, and everything that it started
+    Stop(Stop),
+    /// Forget finished jobs and delete their logs
+    Clear {
+        /// Only these jobs
+        names: Vec<String>,
+    },
+    #[command(hide = true)]
+    Supervise,
+}
+
+#[derive(Args)]
+pub struct NewJob {
+    /// What to call the job. No running job may have this name
+    #[arg(long)]
+    name: String,
+    /// The job's working directory
+    #[arg(long, visible_alias = "cwd")]
+    dir: Option<PathBuf>,
+    /// Go on when the job that this one is started from ends
+    #[arg(long)]
+    keep: bool,
+    /// Stop the job when this process exits
+    #[arg(long, value_name = "PID")]
+    ends_with: Option<u32>,
+    /// Label the job's notices, for `notices --inbox`
+    #[arg(long, env = "TRACKER_INBOX", value_name = "NAME")]
+    inbox: Option<String>,
+    /// The attention for exit status 0
+    #[arg(long, value_name = "ATTENTION", default_value = OnEnd::DEFAULT.on_success.name())]
+    on_success: Attention,
+    /// The attention for any other status, or a crash
+    #[arg(long, value_name = "ATTENTION", default_value = OnEnd::DEFAULT.on_failure.name())]
+    on_failure: Attention,
+    /// The attention for a kill from outside
+    #[arg(long, value_name = "ATTENTION", default_value = OnEnd::DEFAULT.on_kill.name())]
+    on_kill: Attention,
+    #[command(flatten)]
+    watches: Watches,
+}
+
+impl NewJob {
+    pub fn plan(self, origin: Origin) -> Plan {
+        let Self {
+            name,
+            keep,
+            ends_with,
+            inbox,
+            on_success,
+            on_failure,
+            on_kill,
+            ..
+        } = self;
+        let (dir, watches) = (self.dir.map(Into::into), self.watches.list());
+        let on_end = OnEnd {
+            on_success,
+            on_failure,
+            on_kill,
+        };
+        Plan {
+            name,
+            dir,
+            keep,
+            ends_with,
+            inbox,
+            on_end,
+            watches,
+            origin,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("patterns").multiple(true)))]
+pub struct Watches {
+    /// Give a notice when a line holds this text
+    #[arg(
+        long,
+        value_name = "TEXT",
+        group = "patterns",
+        allow_hyphen_values = true
+    )]
+    watch: Vec<String>,
+    /// Give a notice when a line matches this regular expression
+    #[arg(
+        long,
+        value_name = "REGEX",
+        group = "patterns",
+        allow_hyphen_values = true
+    )]
+    watch_regex: Vec<String>,
+    /// Where these watches look
+    #[arg(
+        long,
+        value_name = "STREAM",
+        default_value = "both",
+        requires = "patterns"
+    )]
+    watch_stream: Streams,
+    /// Let these watches fire again, at most every 15 s
+    #[arg(long, requires = "patterns")]
+    watch_repeat: bool,
+    /// The attention that these watches' notices get
+    #[arg(
+        long,
+        value_name = "ATTENTION",
+        default_value = "turn",
+        requires = "patterns"
+    )]
+    watch_attention: Attention,
+}
+
+impl Watches {
+    pub fn list(self) -> Vec<Watch> {
+        let (stream, repeat, attention) =
+            (self.watch_stream, self.watch_repeat, self.watch_attention);
+        let literals = self.watch.into_iter().map(|pattern| (pattern, false));
+        let patterns = literals.chain(self.watch_regex.into_iter().map(|pattern| (pattern, true)));
+        patterns
+            .map(|(pattern, regex)| Watch {
+                pattern,
+                regex,
+                stream,
+                repeat,
+                attention,
+            })
+            .collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Start {
+    #[command(flatten)]
+    pub job: NewJob,
+    /// Then wait for a line that holds this text, as `bg wait --for` does
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub wait_for: Option<String>,
+    /// Read the text of --wait-for as a regular expression
+    #[arg(long, requires = "wait_for")]
+    pub regex: bool,
+    /// Stop waiting after this long. The job goes on
+    #[arg(long, value_parser = parse_duration, requires = "wait_for")]
+    pub timeout: Option<Duration>,
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Adopt {
+    #[command(flatten)]
+    pub job: NewJob,
+    /// The process, which must be your own
+    #[arg(long)]
+    pub pid: u32,
+    /// The command to show for it, instead of its own command line
+    #[arg(long)]
+    pub command: Option<String>,
+    /// The inherited descriptor that writes to its stdin
+    #[arg(long, value_name = "FD")]
+    pub stdin_fd: Option<RawFd>,
+    /// The inherited descriptor that reads its stdout
+    #[arg(long, value_name = "FD")]
+    pub stdout_fd: Option<RawFd>,
+    /// The inherited descriptor that reads its stderr
+    #[arg(long, value_name = "FD")]
+    pub stderr_fd: Option<RawFd>,
+    /// What was read from its stdout so far: a file, or - for stdin
+    #[arg(long, value_name = "FILE")]
+    pub earlier_stdout: Option<PathBuf>,
+    /// What was read from its stderr so far: a file, or - for stdin
+    #[arg(long, value_name = "FILE")]
+    pub earlier_stderr: Option<PathBuf>,
+    /// Its start time in RFC 3339 and UTC, instead of the kernel's
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_rfc3339_weak)]
+    pub started: Option<SystemTime>,
+    /// It has already exited, with this code
+    #[arg(long, value_name = "CODE", conflicts_with = "exit_signal")]
+    pub exit_code: Option<u8>,
+    /// It has already been killed, by this signal
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(1..128))]
+    pub exit_signal: Option<i32>,
+}
+
+#[derive(Args)]
+pub struct Output {
+    pub name: String,
+    #[arg(long, default_value = "both")]
+    pub stream: Streams,
+    /// How many of the last lines to show. A reply holds at most 2,000 lines and 50 KiB
+    #[arg(long, short = 'n', default_value_t = DEFAULT_LINES)]
+    pub lines: usize,
+    /// Only lines that hold this text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub filter: Option<String>,
+    /// Read the filter as a regular expression
+    #[arg(long, requires = "filter")]
+    pub regex: bool,
+    /// Only what came after this cursor of an earlier JSON reply
+    #[arg(long, value_name = "CURSOR")]
+    pub after: Option<Cursor>,
+    /// Go on printing until the job ends
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Print the whole log byte for byte, terminal escapes included
+    #[arg(long, conflicts_with_all = ["lines", "filter", "json"])]
+    pub raw: bool,
+}
+
+#[derive(Args)]
+pub struct Write {
+    pub name: String,
+    /// The text, to which a line break is added. Without it, or with -, stdin is copied
+    pub text: Option<OsString>,
+    /// Add no line break
+    #[arg(long, short, requires = "text")]
+    pub no_newline: bool,
+    /// Then close the job's stdin
+    #[arg(long)]
+    pub close: bool,
+    /// Give up when the job has read nothing for this long
+    #[arg(long, value_parser = parse_duration, default_value = "5s")]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("change").args(["watch", "watch_regex", "remove", "clear"]).required(true).multiple(true)))]
+pub struct Update {
+    pub name: String,
+    #[command(flatten)]
+    pub watches: Watches,
+    /// Put these watches in place of the old ones, instead of adding them
+    #[arg(long, requires = "patterns")]
+    pub replace: bool,
+    /// Remove the watches with this pattern
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    pub remove: Vec<String>,
+    /// Remove every watch
+    #[arg(long, conflicts_with_all = ["patterns", "remove"])]
+    pub clear: bool,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    pub name: String,
+    /// Wait for a line that holds this text. Lines that were printed already count
+    #[arg(
+        long = "for",
+        visible_alias = "match",
+        value_name = "TEXT",
+        allow_hyphen_values = true
+    )]
+    pub pattern: Option<String>,
+    /// Read the text as a regular expression
+    #[arg(long, requires = "pattern")]
+    pub regex: bool,
+    #[arg(long, default_value = "both", requires = "pattern")]
+    pub stream: Streams,
+    /// Only lines after this cursor of an earlier JSON reply count
+    #[arg(long, value_name = "CURSOR", requires = "pattern")]
+    pub after: Option<Cursor>,
+    /// Stop waiting after this long, with status 124. The job goes on
+    #[arg(long, value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Notices {
+    /// Only this job's notices
+    pub name: Option<String>,
+    /// Only the notices of jobs started with this inbox
+    #[arg(long, env = "TRACKER_INBOX", value_name = "NAME")]
+    pub inbox: Option<String>,
+    /// Only notices of this attention
+    #[arg(long)]
+    pub attention: Option<Attention>,
+    /// Go on printing them as they come; with --json, one object a line
+    #[arg(long, short)]
+    pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct Stop {
+    pub name: String,
+    /// How long processes get between TERM and KILL
+    #[arg(long, value_parser = parse_duration, default_value = "5s")]
+    pub grace: Duration,
+    /// Also stop the processes that were started with TRACKER_KEEP
+    #[arg(long)]
+    pub include_kept: bool,
+}
