@@ -1,7 +1,20 @@
 //! End-to-end tests of the built binary: one module a topic. `tracker_tests` is the harness.
 
 mod background;
+mod commands;
+mod currency;
+mod daemon;
+mod escapes;
 mod harness;
+mod limits;
+mod lineage;
+mod mode;
+mod permissions;
+mod reap;
+mod run;
+mod socket;
+mod spares;
+mod traps;
 
 use std::process::ExitCode;
 
@@ -10,6 +23,18 @@ use tracker_tests::Suite;
 fn main() -> ExitCode {
     let mut suite = Suite::default();
     background::tests(&mut suite);
+    commands::tests(&mut suite);
+    currency::tests(&mut suite);
+    daemon::tests(&mut suite);
+    escapes::tests(&mut suite);
     harness::tests(&mut suite);
+    limits::tests(&mut suite);
+    lineage::tests(&mut suite);
+    permissions::tests(&mut suite);
+    reap::tests(&mut suite);
+    run::tests(&mut suite);
+    socket::tests(&mut suite);
+    spares::tests(&mut suite);
+    traps::tests(&mut suite);
     suite.run()
 }

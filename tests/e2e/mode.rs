@@ -1,0 +1,92 @@
+//! The ways in which `tracker run` can come to know its job.
+
+use std::process::Command;
+
+use tracker_tests::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    /// It asks an agent.
+    Agent(Source),
+    /// Root with no agent: it loads the probes itself.
+    Probes,
+    /// An ordinary user with no agent: it scans.
+    Scan,
+}
+
+impl Mode {
+    pub const ALL: [Self; 4] = [
+        Self::Agent(Source::Ebpf),
+        Self::Agent(Source::Procfs),
+        Self::Probes,
+        Self::Scan,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Agent(Source::Ebpf) => "ebpf_agent",
+            Self::Agent(Source::Procfs) => "procfs_agent",
+            Self::Probes => "own_probes",
+            Self::Scan => "own_scan",
+        }
+    }
+
+    pub fn needs(self) -> Vec<Need> {
+        match self {
+            Self::Agent(source) => source.needs().to_vec(),
+            Self::Probes => vec![Need::Bpf],
+            Self::Scan => Vec::new(),
+        }
+    }
+
+    /// Adds one test for each mode.
+    pub fn each<F: Fn(Self) + Copy + Send + 'static>(suite: &mut Suite, test: F, needs: &[Need]) {
+        for mode in Self::ALL {
+            suite
+                .row(test, mode.name(), mode)
+                .needs(mode.needs())
+                .needs(needs.to_vec());
+        }
+    }
+
+    pub fn set_up(self) -> Host {
+        let is_root = rustix::process::geteuid().is_root();
+        Host {
+            agent: if let Self::Agent(source) = self {
+                Some(Agent::start(source))
+            } else {
+                None
+            },
+            user: (self == Self::Scan && is_root).then(|| User::nth(0)),
+        }
+    }
+}
+
+pub struct Host {
+    pub agent: Option<Agent>,
+    user: Option<User>,
+}
+
+impl Host {
+    /// Makes every `tracker` that the command runs work in this mode.
+    pub fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        if let Some(agent) = &self.agent {
+            command.agent(agent);
+        }
+        if let Some(user) = self.user {
+            command.user(user);
+        }
+        command
+    }
+
+    pub fn tracker(&self, args: &[&str]) -> Command {
+        let mut command = tracker(args);
+        self.enter(&mut command);
+        command
+    }
+
+    /// `tracker run OPTIONS -- sh -c SCRIPT`.
+    pub fn run(&self, options: &[&str], script: &str) -> Command {
+        self.tracker(&[&["run"], options, &["--", "sh", "-c", script]].concat())
+    }
+}
