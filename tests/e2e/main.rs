@@ -5,6 +5,7 @@ mod commands;
 mod currency;
 mod daemon;
 mod escapes;
+mod examples;
 mod harness;
 mod limits;
 mod lineage;
@@ -36,5 +37,6 @@ fn main() -> ExitCode {
     socket::tests(&mut suite);
     spares::tests(&mut suite);
     traps::tests(&mut suite);
+    examples::tests(&mut suite);
     suite.run()
 }
