@@ -2,19 +2,27 @@
 
 mod background;
 mod commands;
+mod crowds;
 mod currency;
 mod daemon;
+mod deferred;
 mod escapes;
 mod examples;
+mod gate;
 mod harness;
+mod hooks;
+mod lifetimes;
 mod limits;
 mod lineage;
 mod mode;
 mod permissions;
+mod policies;
 mod reap;
 mod run;
 mod socket;
+mod spare_rules;
 mod spares;
+mod state;
 mod traps;
 
 use std::process::ExitCode;
@@ -38,5 +46,13 @@ fn main() -> ExitCode {
     spares::tests(&mut suite);
     traps::tests(&mut suite);
     examples::tests(&mut suite);
+    crowds::tests(&mut suite);
+    deferred::tests(&mut suite);
+    gate::tests(&mut suite);
+    hooks::tests(&mut suite);
+    lifetimes::tests(&mut suite);
+    policies::tests(&mut suite);
+    spare_rules::tests(&mut suite);
+    state::tests(&mut suite);
     suite.run()
 }

@@ -79,6 +79,21 @@ impl Host {
         command
     }
 
+    /// The lines on stderr, after the one with which a command says that it works alone.
+    #[track_caller]
+    pub fn diagnostics<'a>(&self, output: &'a Finished) -> Vec<&'a str> {
+        let mut lines = output.stderr.lines();
+        if self.agent.is_none() {
+            assert!(
+                lines
+                    .next()
+                    .is_some_and(|line| line.contains("working alone")),
+                "{output:#?}"
+            );
+        }
+        lines.collect()
+    }
+
     pub fn tracker(&self, args: &[&str]) -> Command {
         let mut command = tracker(args);
         self.enter(&mut command);

@@ -66,10 +66,18 @@ fn passes_on_streams_arguments_and_environment(mode: Mode) {
         output.stdout,
         format!("in\0put[][a b][--grace][--][value][{}]", here.display())
     );
-    assert_eq!(output.stderr, "error\n");
+    assert_eq!(host.diagnostics(&output), ["error"]);
 }
 
 fn leaves_descriptors_and_signal_dispositions_as_they_were(mode: Mode) {
+    // The C library keeps signals 32 and 33 for itself.
+    let normal = |line: &str| match line.split_once('\t') {
+        Some((key, mask)) => format!(
+            "{key} {:x}",
+            u64::from_str_radix(mask, 16).unwrap() & !(3 << 31)
+        ),
+        None => line.into(),
+    };
     let host = mode.set_up();
     for set_up in [":", "trap '' HUP INT PIPE; exec 7< /dev/null; umask 027"] {
         for probe in [
@@ -77,10 +85,15 @@ fn leaves_descriptors_and_signal_dispositions_as_they_were(mode: Mode) {
             "ls /proc/self/fd",
         ] {
             let through = |launcher| {
-                host.enter(&mut sh(format!("{set_up}; exec {launcher} {probe}")))
-                    .run()
+                let output = host
+                    .enter(&mut sh(format!("{set_up}; exec {launcher} {probe}")))
+                    .run();
+                output
                     .exits(0)
                     .stdout
+                    .lines()
+                    .map(normal)
+                    .collect::<Vec<_>>()
             };
             assert_eq!(through("tracker run --"), through(""), "after {set_up}");
         }
@@ -118,7 +131,7 @@ fn a_leftover_that_holds_the_pipe_cannot_hang_it(mode: Mode) {
         .says(&read_pid("leftover").to_string())
         .says("TRACKER_KEEP=1");
     assert_eq!(
-        (&*output.stdout, output.stderr.lines().count()),
+        (&*output.stdout, host.diagnostics(&output).len()),
         ("done\n", 1),
         "{output:#?}"
     );
@@ -223,7 +236,8 @@ fn on_a_terminal(mode: Mode) {
     terminal.expect("resumed 2");
     terminal.expect("prompt> ");
 
-    terminal.press("tracker run -- sh -c 'setsid fixture idle --ready leftover & sleep 600'\n");
+    terminal.press("tracker run -- sh -c 'setsid fixture idle --ready leftover & exec fixture idle --ready foreground'\n");
+    read_pid("foreground");
     let leftover = read_pid("leftover");
     terminal.press("\x03");
     terminal.expect("prompt> ");

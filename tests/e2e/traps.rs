@@ -27,7 +27,7 @@ pub fn tests(suite: &mut Suite) {
         .needs([Need::Root]);
     let unshare = [Need::Root, Need::Program("unshare")];
     suite
-        .per_source(an_agent_in_a_time_namespace)
+        .test(an_agent_in_a_time_namespace)
         .needs(unshare)
         .needs([Need::File("/proc/self/ns/time")]);
     suite
@@ -197,12 +197,16 @@ fn a_reused_pid_has_no_marks(source: Source) {
 }
 
 /// There, procfs shifts every start time and the probes do not.
-fn an_agent_in_a_time_namespace(source: Source) {
+fn an_agent_in_a_time_namespace() {
     let mark = Mark::job();
     let older = Judge::idle(&mark);
-    let shifted = Agent::with(source)
+    let shifted = Agent::with(Source::Ebpf)
+        .auto_source()
         .wrapper(["unshare", "--time", "--boottime=100000", "--kill-child"])
         .start();
+    if shifted.call("daemon.status", json!({}))["source"] == "procfs" {
+        assert!(shifted.stderr().contains("time namespace"));
+    }
     let newer = Judge::idle(&mark);
     let reference = Agent::start(Source::Procfs);
     for judge in [&older, &newer] {

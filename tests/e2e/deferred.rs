@@ -1,0 +1,245 @@
+//! Reaps that nobody waits for: `--detach`, `--when-exits`, and `run` killed with SIGKILL.
+
+use std::os::unix::process::ExitStatusExt;
+use std::thread;
+use std::time::Duration;
+
+use tracker_tests::*;
+
+use crate::mode::Mode;
+use crate::permissions::{half_root_job, job_of};
+use crate::reap::{counting_terms, wait_for_term};
+use crate::run::LEAK;
+
+pub fn tests(suite: &mut Suite) {
+    suite.per_source(detach_returns_once_term_has_gone_out);
+    suite.per_source(an_owner_is_killed);
+    suite.per_source(an_owner_that_is_gone_already_means_now);
+    suite.per_source(an_owner_is_killed_while_the_agent_is_down);
+    suite.per_source(the_agent_is_killed_between_term_and_kill);
+    suite
+        .per_source(an_owners_pid_is_reused_while_the_agent_is_down)
+        .needs([Need::Root]);
+    suite.per_source(run_is_killed);
+    suite.per_source(protects_those_who_asked);
+    suite
+        .per_source(runs_with_the_rights_of_the_user_who_asked)
+        .needs([Need::Root, Need::Program("setpriv")]);
+    suite.test(works_with_no_agent);
+}
+
+/// A process of no job, whose exit a reap can wait for.
+pub fn owner() -> Judge {
+    Judge::idle_with(|idle| idle)
+}
+
+/// Asks for a reap of the job, with a short grace, for when `owner` has exited.
+#[track_caller]
+pub fn schedule(agent: &Agent, mark: &Mark, owner: u32) {
+    let reply = try_schedule(agent, mark, owner).exits(0).json();
+    assert_eq!(reply["outcome"], "pending", "{reply}");
+}
+
+pub fn try_schedule(agent: &Agent, mark: &Mark, owner: u32) -> Finished {
+    let mut reap = agent.tracker([
+        "reap",
+        "--json",
+        "--grace",
+        "300ms",
+        "--marker",
+        &mark.arg(),
+    ]);
+    reap.args(["--when-exits", &owner.to_string()]).run()
+}
+
+/// Gives an agent that was going to act wrongly the time to do so: first it carries out a deferred
+/// reap that was asked for later, then its one-second timers get a turn.
+pub fn let_the_agent_act(agent: &Agent) {
+    let (mark, owner) = (Mark::job(), owner());
+    let canary = Judge::idle(&mark);
+    schedule(agent, &mark, owner.pid());
+    drop(owner);
+    canary.wait_empty();
+    thread::sleep(Duration::from_millis(1200));
+}
+
+fn detach_returns_once_term_has_gone_out(source: Source) {
+    let agent = Agent::start(source);
+    let mark = Mark::job();
+    let job = counting_terms(&mark);
+    let reap = [
+        "reap",
+        "--json",
+        "--detach",
+        "--grace",
+        "3s",
+        "--marker",
+        &mark.arg(),
+    ];
+    let reply = agent.tracker(reap).run().exits(0).json();
+    assert!(!job.is_empty(), "it waited out the grace");
+    assert_eq!(
+        (&reply["outcome"], pids(&reply["terminated"])),
+        (&json!("pending"), vec![job.pid()])
+    );
+    wait_for_term();
+    assert_eq!(job.wait().signal(), Some(libc::SIGKILL));
+}
+
+fn an_owner_is_killed(source: Source) {
+    let agent = Agent::start(source);
+    let (mark, owner) = (Mark::job(), owner());
+    let job = counting_terms(&mark);
+    schedule(&agent, &mark, owner.pid());
+    let born_later = Judge::idle(&mark);
+    let_the_agent_act(&agent);
+    assert!(!scratch("terms").exists() && !born_later.is_empty());
+
+    owner.signal(owner.pid(), Signal::KILL);
+    assert_eq!(born_later.wait().signal(), Some(libc::SIGTERM));
+    assert_eq!(job.wait().signal(), Some(libc::SIGKILL));
+    assert!(scratch("terms").exists());
+}
+
+fn an_owner_that_is_gone_already_means_now(source: Source) {
+    let agent = Agent::start(source);
+    let mark = Mark::job();
+    let job = Judge::idle(&mark);
+    let gone = owner().pid();
+    try_schedule(&agent, &mark, gone).exits(0);
+    job.wait_empty();
+}
+
+fn an_owner_is_killed_while_the_agent_is_down(source: Source) {
+    let mut agent = Agent::start(source);
+    let (mark, owner) = (Mark::job(), owner());
+    let job = counting_terms(&mark);
+    schedule(&agent, &mark, owner.pid());
+    agent.restart();
+    let_the_agent_act(&agent);
+    assert!(
+        !scratch("terms").exists(),
+        "a restart is no exit of the owner"
+    );
+
+    agent.kill();
+    drop(owner);
+    agent.launch();
+    assert_eq!(job.wait().signal(), Some(libc::SIGKILL));
+}
+
+fn the_agent_is_killed_between_term_and_kill(source: Source) {
+    for deferred in [true, false] {
+        let mut agent = Agent::start(source);
+        let (mark, owner) = (Mark::job(), owner());
+        let job = counting_terms(&mark);
+        let when = if deferred {
+            format!("--when-exits={}", owner.pid())
+        } else {
+            "--detach".into()
+        };
+        agent
+            .tracker(["reap", "--grace", "2s", "--marker", &mark.arg(), &when])
+            .run()
+            .exits(0);
+        drop(owner);
+        wait_for_term();
+        agent.kill();
+        assert!(
+            !job.is_empty(),
+            "the agent was killed too late to prove anything"
+        );
+        agent.launch();
+        assert_eq!(job.wait().signal(), Some(libc::SIGKILL));
+        for file in ["terms", "counter"] {
+            std::fs::remove_file(file).unwrap();
+        }
+    }
+}
+
+fn an_owners_pid_is_reused_while_the_agent_is_down(source: Source) {
+    let mut agent = Agent::start(source);
+    let (mark, owner) = (Mark::job(), owner());
+    let (job, pid) = (Judge::idle(&mark), owner.pid());
+    schedule(&agent, &mark, pid);
+    agent.kill();
+    drop(owner);
+    let bystander = wait_for("the pid is free", || Bystander::at(pid));
+    agent.launch();
+    job.wait_empty();
+    bystander.assert_untouched();
+}
+
+fn run_is_killed(source: Source) {
+    let host = Mode::Agent(source).set_up();
+    let judge = Judge::spawn(&mut host.run(&[], &format!("setsid {LEAK}; sleep 600")));
+    read_pid("leftover");
+    judge.signal(judge.pid(), Signal::KILL);
+    judge.wait_empty();
+}
+
+fn protects_those_who_asked(source: Source) {
+    let agent = Agent::start(source);
+    let (mark, owner) = (Mark::job(), owner());
+    let script = format!(
+        "tracker reap --marker {} --when-exits {} > /dev/null; exec fixture idle --ready asker",
+        mark.arg(),
+        owner.pid()
+    );
+    let (asker, other) = (
+        Judge::spawn(sh(script).mark(&mark).agent(&agent)),
+        Judge::idle(&mark),
+    );
+    read_pid("asker");
+    drop(owner);
+    other.wait_empty();
+    let_the_agent_act(&agent);
+    assert!(!asker.is_empty());
+}
+
+fn runs_with_the_rights_of_the_user_who_asked(source: Source) {
+    let mut agent = Agent::with(source).start();
+    let (alice, bob, mark) = (User::nth(0), User::nth(1), Mark::job());
+    let (job, hers, roots) = half_root_job(alice, &mark);
+    let schedule_as = |agent: &Agent, user, owner: &Judge| {
+        let when = format!("--when-exits={}", owner.pid());
+        agent
+            .tracker([
+                "reap",
+                "--include-kept",
+                "--grace=100ms",
+                "--marker",
+                &mark.arg(),
+                &when,
+            ])
+            .user(user)
+            .run()
+            .exits(0);
+    };
+
+    let (his_owner, his) = (job_of(bob, &Mark::job()), job_of(bob, &mark));
+    schedule_as(&agent, bob, &his_owner);
+    let her_owner = job_of(alice, &Mark::job());
+    schedule_as(&agent, alice, &her_owner);
+    drop(his_owner);
+    his.wait_empty();
+    assert_eq!(job.left().len(), 2);
+
+    agent.restart();
+    drop(her_owner);
+    job.wait_pid(hers);
+    let_the_agent_act(&agent);
+    assert_eq!(job.left(), [roots]);
+}
+
+fn works_with_no_agent() {
+    let (mark, owner) = (Mark::job(), owner());
+    let job = Judge::idle(&mark);
+    let when = format!("--when-exits={}", owner.pid());
+    let mut asker = Judge::capture(&mut tracker(["reap", "--marker", &mark.arg(), &when]));
+    asker.output().exits(0);
+    assert!(!job.is_empty());
+    drop(owner);
+    job.wait_empty();
+    asker.wait_empty();
+}

@@ -1,0 +1,156 @@
+//! Spare rules: by executable, by cgroup, and the built-in `shared-servers`.
+
+use tracker_tests::*;
+
+use crate::deferred::let_the_agent_act;
+use crate::policies::{AT_ONCE, policy};
+use crate::run::LEAK;
+
+const TMUX: &str = "SHELL=/bin/sh tmux -f /dev/null -S tmux.sock new -d";
+
+pub fn tests(suite: &mut Suite) {
+    let servers = [
+        Need::Program("tmux"),
+        Need::Program("ssh-agent"),
+        Need::Root,
+    ];
+    suite
+        .per_source(shared_servers_is_off_for_an_explicit_reap_unless_named)
+        .needs(servers);
+    suite
+        .per_source(the_markers_configuration_can_name_a_rule)
+        .needs(servers);
+    suite
+        .test(shared_servers_is_on_for_an_automatic_reap)
+        .needs(servers)
+        .needs([Need::Bpf]);
+    suite
+        .per_source(a_job_that_runs_inside_tmux_is_not_spared)
+        .needs(servers);
+    suite.per_source(by_executable);
+    suite.per_source(by_cgroup).needs([Need::Cgroups]);
+    suite.per_source(an_unknown_rule_is_refused);
+}
+
+/// A finished job that left a tmux server with one pane, an SSH agent, and a plain process.
+pub fn job_with_servers(mark: &Mark) -> Judge {
+    let script = format!(
+        "{TMUX} 'exec fixture idle --ready pane'; ssh-agent -a $PWD/ssh.sock > /dev/null
+         until [ -s pane ]; do sleep 0.01; done; {LEAK}"
+    );
+    // Through a second shell, so that the launcher has exited too.
+    Judge::finished(sh(format!("{} sh -c \"$SCRIPT\"; :", mark.arg())).env("SCRIPT", script))
+}
+
+#[track_caller]
+pub fn assert_only_the_servers_are_left(job: &Judge) {
+    let left = job.left();
+    assert!(
+        left.len() == 3 && !left.contains(&read_pid("leftover")),
+        "{left:?}"
+    );
+}
+
+fn reap_sparing(agent: &Agent, mark: &Mark, rule: &str) -> Finished {
+    agent
+        .tracker(["reap", "--json", "--spare", rule, "--marker", &mark.arg()])
+        .run()
+}
+
+fn shared_servers_is_off_for_an_explicit_reap_unless_named(source: Source) {
+    let agent = Agent::start(source);
+    let mark = Mark::job();
+    let job = job_with_servers(&mark);
+    let report = reap_sparing(&agent, &mark, "shared-servers")
+        .exits(0)
+        .json();
+    assert_only_the_servers_are_left(&job);
+    assert_eq!(
+        reasons(&report["spared"]),
+        job.left()
+            .iter()
+            .map(|&pid| (pid, "spared"))
+            .collect::<Vec<_>>()
+    );
+    agent.reap(&mark).exits(0);
+    job.assert_empty();
+}
+
+fn the_markers_configuration_can_name_a_rule(source: Source) {
+    let mark = Mark::private();
+    let agent = Agent::with(source)
+        .config(policy(&mark, "spare = [\"shared-servers\"]"))
+        .start();
+    let job = job_with_servers(&mark);
+    agent.reap(&mark).exits(0);
+    assert_only_the_servers_are_left(&job);
+}
+
+fn shared_servers_is_on_for_an_automatic_reap() {
+    let mark = Mark::private();
+    let agent = Agent::with(Source::Ebpf)
+        .config(policy(&mark, AT_ONCE))
+        .start();
+    let job = job_with_servers(&mark);
+    job.wait_pid(read_pid("leftover"));
+    let_the_agent_act(&agent);
+    assert_only_the_servers_are_left(&job);
+}
+
+fn a_job_that_runs_inside_tmux_is_not_spared(source: Source) {
+    let agent = Agent::start(source);
+    let mark = Mark::job();
+    let pane = format!(
+        "{} fixture idle --ready job & exec fixture idle --ready pane",
+        mark.arg()
+    );
+    let _server = Judge::finished(&mut sh(format!("{TMUX} '{pane}'")));
+    let (job, pane) = (read_pid("job"), read_pid("pane"));
+    reap_sparing(&agent, &mark, "shared-servers").exits(0);
+    assert!(!procfs::is_live(job) && procfs::is_live(pane));
+}
+
+fn by_executable(source: Source) {
+    let config = "[[spare]]\nname = \"cache\"\nexecutables = [\"cached\"]";
+    let agent = Agent::with(source).config(config).start();
+    let mark = Mark::job();
+    sh("cp /bin/sh cached").run().exits(0);
+    let mut server = std::process::Command::new("./cached");
+    let server = Judge::spawn(
+        server
+            .args(["-c", "fixture idle --ready worker; :"])
+            .mark(&mark),
+    );
+    read_pid("worker");
+    let look_alike = Judge::idle_with(|idle| idle.args(["--", "cached"]).mark(&mark));
+    let report = reap_sparing(&agent, &mark, "cache").exits(0).json();
+    assert_eq!(pids(&report["spared"]), server.wait_left(2));
+    look_alike.assert_empty();
+}
+
+fn by_cgroup(source: Source) {
+    let [services, below, beside] = ["services", "services/db", "services2"].map(Cgroup::new);
+    let config = format!(
+        "[[spare]]\nname = \"services\"\ncgroups = [\"{}\"]",
+        services.path
+    );
+    let agent = Agent::with(source).config(config).start();
+    let mark = Mark::job();
+    let judges = [&services, &below, &beside].map(|cgroup| {
+        let judge = Judge::idle(&mark);
+        cgroup.add(judge.pid());
+        judge
+    });
+    reap_sparing(&agent, &mark, "services").exits(0);
+    assert_eq!(judges.each_ref().map(Judge::is_empty), [false, false, true]);
+}
+
+fn an_unknown_rule_is_refused(source: Source) {
+    let agent = Agent::start(source);
+    let mark = Mark::job();
+    let job = Judge::idle(&mark);
+    reap_sparing(&agent, &mark, "shared-server")
+        .exits(2)
+        .says("shared-server");
+    assert!(!job.is_empty());
+}

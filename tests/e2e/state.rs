@@ -1,0 +1,250 @@
+//! The state directory and the clock: history, reboots, corruption, a full disk and a stepped clock.
+
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant, SystemTime};
+
+use tracker_tests::*;
+
+use crate::deferred::{let_the_agent_act, owner, schedule, try_schedule};
+use crate::lifetimes::kept_for;
+use crate::permissions::job_of;
+use crate::policies::{orphaned, owned, policy};
+
+pub fn tests(suite: &mut Suite) {
+    suite.per_source(history_tells_what_was_stopped_and_spared);
+    suite.test(history_is_private).needs([Need::Root]);
+    suite
+        .test(pending_reaps_are_void_after_a_reboot)
+        .needs([Need::Root, Need::Program("unshare")]);
+    suite.per_source(a_corrupt_state_directory);
+    suite.test(an_unusable_state_directory);
+    suite.per_source(a_full_state_directory).needs([Need::Root]);
+    suite
+        .test(a_stepped_wall_clock_changes_no_decision)
+        .needs([Need::Bpf, Need::Program("faketime")]);
+}
+
+/// The entries of `tracker history` that concern one job.
+pub fn history(agent: &Agent, mark: &Mark) -> Vec<Value> {
+    let history = agent.tracker(["history", "--json"]).run().exits(0).json();
+    let reaps = history["reaps"].as_array().unwrap().iter();
+    reaps
+        .filter(|reap| reap["job"]["value"] == mark.value)
+        .cloned()
+        .collect()
+}
+
+fn history_tells_what_was_stopped_and_spared(source: Source) {
+    let mut agent = Agent::start(source);
+    let mark = Mark::job();
+    let (plain, kept) = (Judge::idle(&mark), kept_for("1", &mark));
+    agent.reap(&mark).exits(0);
+    wait_until("the reap is recorded", || {
+        !history(&agent, &mark).is_empty()
+    });
+    agent.restart();
+
+    let [entry] = &history(&agent, &mark)[..] else {
+        panic!("one reap, one entry")
+    };
+    assert_eq!(entry["result"]["outcome"], "clean");
+    assert_eq!(entry["uid"], rustix::process::getuid().as_raw());
+    assert_eq!(entry["trigger"], "request");
+    assert_eq!(pids(&entry["result"]["terminated"]), [plain.pid()]);
+    assert_eq!(reasons(&entry["result"]["spared"]), [(kept.pid(), "kept")]);
+    assert!(
+        agent
+            .tracker(["history"])
+            .run()
+            .exits(0)
+            .stdout
+            .contains(&mark.value)
+    );
+}
+
+fn history_is_private() {
+    let agent = Agent::start(Source::Procfs);
+    let (alice, bob, mark) = (User::nth(0), User::nth(1), Mark::job());
+    let _hers = job_of(alice, &mark);
+    agent
+        .tracker(["reap", "--marker", &mark.arg()])
+        .user(alice)
+        .run()
+        .exits(0);
+    let is_shown_to = |user| {
+        agent
+            .tracker(["history", "--json"])
+            .user(user)
+            .run()
+            .exits(0)
+            .stdout
+            .contains(&mark.value)
+    };
+    wait_until("she sees her reap", || is_shown_to(alice));
+    assert!(!is_shown_to(bob));
+    let mut search = Command::new("grep");
+    assert!(
+        !search
+            .args(["-rq", &mark.value])
+            .arg(agent.state_dir())
+            .user(bob)
+            .run()
+            .status
+            .success()
+    );
+}
+
+fn pending_reaps_are_void_after_a_reboot() {
+    let new_boot = || write_file("boot_id", fs::read("/proc/sys/kernel/random/uuid").unwrap());
+    let with_boot_id = r#"mount --bind boot_id /proc/sys/kernel/random/boot_id && exec "$@""#;
+    new_boot();
+    let mut agent = Agent::with(Source::Procfs)
+        .wrapper(["unshare", "--mount", "sh", "-c", with_boot_id, "sh"])
+        .start();
+    let (mark, owner) = (Mark::job(), owner());
+    let job = Judge::idle(&mark);
+    schedule(&agent, &mark, owner.pid());
+    agent.kill();
+    drop(owner);
+    new_boot();
+    agent.launch();
+    let_the_agent_act(&agent);
+    assert!(!job.is_empty());
+}
+
+#[track_caller]
+fn assert_immediate_reaps_work(agent: &Agent) {
+    let mark = Mark::job();
+    let job = Judge::idle(&mark);
+    agent.reap(&mark).exits(0);
+    job.assert_empty();
+}
+
+fn a_corrupt_state_directory(source: Source) {
+    let mut agent = Agent::start(source);
+    let (mark, owner) = (Mark::job(), owner());
+    schedule(&agent, &mark, owner.pid());
+    agent.kill();
+    for file in fs::read_dir(agent.state_dir()).unwrap() {
+        fs::write(file.unwrap().path(), "not a database".repeat(1000)).unwrap();
+    }
+    agent.launch();
+    let log = agent.stderr();
+    assert!(
+        log.contains(agent.state_dir().to_str().unwrap()) && log.contains("pending"),
+        "{log}"
+    );
+    assert_immediate_reaps_work(&agent);
+}
+
+fn an_unusable_state_directory() {
+    let mut agent = Agent::with(Source::Procfs).prepare();
+    fs::write(agent.state_dir(), "a file").unwrap();
+    agent.launch();
+    assert!(agent.stderr().contains(agent.state_dir().to_str().unwrap()));
+    assert_immediate_reaps_work(&agent);
+    try_schedule(&agent, &Mark::job(), std::process::id())
+        .exits(3)
+        .says("state");
+    agent
+        .tracker(["run", "--", "sh", "-c", "exit 4"])
+        .run()
+        .exits(4);
+}
+
+fn a_full_state_directory(source: Source) {
+    let mut agent = Agent::with(source).prepare();
+    let state = agent.state_dir();
+    sh(r#"mkdir "$0" && mount -t tmpfs -o size=2m,mode=700 none "$0""#)
+        .arg(&state)
+        .run()
+        .exits(0);
+    agent.launch();
+    let (owner, mut acknowledged) = (owner(), Vec::new());
+    let mut ask = |agent: &Agent| {
+        let mark = Mark::job();
+        let job = Judge::idle(&mark);
+        let reply = try_schedule(agent, &mark, owner.pid());
+        if reply.status.success() {
+            acknowledged.push(job);
+            return None;
+        }
+        Some(reply)
+    };
+    assert!(ask(&agent).is_none());
+
+    fs::write(state.join("filler"), vec![0; 2 << 20]).expect_err("the file system fills up");
+    let refusal = (0..200)
+        .find_map(|_| ask(&agent))
+        .expect("the database runs out of room");
+    refusal.exits(3).says("full");
+    assert_immediate_reaps_work(&agent);
+
+    fs::remove_file(state.join("filler")).unwrap();
+    assert!(ask(&agent).is_none(), "it recovers once there is room");
+    agent.restart();
+    drop(owner);
+    acknowledged.iter().for_each(Judge::wait_empty);
+}
+
+/// The machine's clock is not ours to step, so libfaketime steps the agent's.
+fn a_stepped_wall_clock_changes_no_decision() {
+    let library = Command::new("faketime")
+        .args(["-m", "-f", "+0", "sh", "-c", "printf %s $LD_PRELOAD"])
+        .run()
+        .exits(0)
+        .stdout;
+    let step = |offset: &str| fs::rename(write_file("next", offset), "offset").unwrap();
+    step("+0");
+    let (slow, quick) = (Mark::private(), Mark::private());
+    let config = policy(
+        &slow,
+        "auto-reap = \"on\"\ndelay = \"1h\"\nmax-age = \"2h\"",
+    ) + &policy(&quick, "auto-reap = \"on\"\ndelay = \"1s\"");
+    let mut agent = Agent::with(Source::Ebpf)
+        .config(config)
+        .pinned()
+        .env("LD_PRELOAD", library)
+        .env("FAKETIME_TIMESTAMP_FILE", scratch("offset"))
+        .env("FAKETIME_NO_CACHE", "1")
+        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+        .start();
+
+    let kept_mark = Mark::job();
+    let waiting = [
+        orphaned(&slow).0,
+        owned(&Mark::of(&slow.name)).0,
+        kept_for("1h", &kept_mark),
+    ];
+    agent.reap(&kept_mark).exits(0);
+    step("+30d");
+    let started = agent.process(owner().pid())["started"].take();
+    let shown = humantime::parse_rfc3339(started.as_str().unwrap()).unwrap();
+    assert!(
+        shown > SystemTime::now() + Duration::from_secs(86_400),
+        "the step did not reach the agent"
+    );
+    let_the_agent_act(&agent);
+    agent.restart();
+    let_the_agent_act(&agent);
+    agent
+        .tracker([
+            "reap",
+            "--orphaned",
+            "--yes",
+            "--older-than=1h",
+            "--marker",
+            &slow.name,
+        ])
+        .run()
+        .exits(0);
+    assert_eq!(waiting.each_ref().map(|job| job.left().len()), [1, 2, 1]);
+
+    let (began, brief_mark) = (Instant::now(), Mark::job());
+    let due = [kept_for("2s", &brief_mark), orphaned(&quick).0];
+    agent.reap(&brief_mark).exits(0);
+    step("-30d");
+    due.iter().for_each(Judge::wait_empty);
+    assert!(began.elapsed() >= Duration::from_secs(2));
+}
