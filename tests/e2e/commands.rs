@@ -67,7 +67,7 @@ impl Events {
         last.wait().unwrap();
         let events = self.lines.by_ref().map(|line| {
             let event: Value = serde_json::from_str(&line.unwrap()).unwrap();
- assert_ne!(event["event"], "lost");
+            assert_ne!(event["event"], "lost");
             (
                 event["event"].as_str().unwrap().to_owned(),
                 event["pid"].as_u64().unwrap() as u32,

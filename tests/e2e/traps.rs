@@ -274,12 +274,23 @@ fn a_held_memory_lock_costs_one_field() {
     let (stuck, other) = (Mark::job(), Mark::job());
     let victim = Stuck::start(&stuck);
     assert_eq!(agent.process(victim.pid())["comm"], "fixture");
-    assert_eq!(pids(&agent.check(&stuck).exits(1).json()["survivors"]), [victim.pid()]);
+    assert_eq!(
+        pids(&agent.check(&stuck).exits(1).json()["survivors"]),
+        [victim.pid()]
+    );
 
     let unrelated = Judge::idle(&other);
-    assert!(agent.process(unrelated.pid())["command"].as_str().unwrap().contains("idle"));
+    assert!(
+        agent.process(unrelated.pid())["command"]
+            .as_str()
+            .unwrap()
+            .contains("idle")
+    );
     agent.reap(&other).exits(0);
-    assert!(victim.hangs(), "the agent answered only once the lock was free");
+    assert!(
+        victim.hangs(),
+        "the agent answered only once the lock was free"
+    );
 
     let report = agent.reap(&stuck).exits(1).json();
     assert_eq!(reasons(&report["survivors"]), [(victim.pid(), "stuck")]);
