@@ -114,6 +114,7 @@ impl Launch {
             let mut command = Command::new(&words[0]);
             prepare(command.args(&words[1..]));
             self.mark(&mut command);
+            relay::pass_on_sigpipe(&mut command);
             command.spawn()
         };
         start(words).or_else(|error| match error.raw_os_error() {

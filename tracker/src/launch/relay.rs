@@ -5,8 +5,9 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ExitStatus};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use libc::{
@@ -80,6 +81,39 @@ impl Relay {
                 Err(errno) => return Err(errno.into()),
             }
         }
+    }
+}
+
+/// Rust's runtime ignores SIGPIPE before `main`, and gives each child the default.
+static STARTED_IGNORING_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+// SAFETY: the loader calls it before `main`, and it needs nothing that the runtime sets up.
+#[allow(unsafe_code)]
+#[used]
+#[cfg_attr(
+    target_vendor = "apple",
+    unsafe(link_section = "__DATA,__mod_init_func")
+)]
+#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        let ignored = swap_action(libc::SIGPIPE, None).sa_sigaction == libc::SIG_IGN;
+        STARTED_IGNORING_SIGPIPE.store(ignored, Ordering::Relaxed);
+    }
+    note
+};
+
+/// Has the command ignore SIGPIPE if we were started that way, as systemd starts its services.
+#[allow(unsafe_code)]
+pub fn pass_on_sigpipe(command: &mut Command) {
+    if STARTED_IGNORING_SIGPIPE.load(Ordering::Relaxed) {
+        // SAFETY: `signal` may be called between fork and exec, and installs no handler here.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                Ok(())
+            })
+        };
     }
 }
 
