@@ -36,25 +36,26 @@ impl Probes {
             let readings = self.observer.read(&pids).await;
             self.gaps.extend(readings.gaps());
             unread.extend(scanner::unread(&readings));
-            for pid in pids.iter().filter(|pid| !readings.failed.contains_key(pid)) {
-                if let Some(known) = index
-                    .by_pid(*pid)
-                    .filter(|known| known.has(Entry::UNSTORED))
-                    && readings
-                        .seen
-                        .get(pid)
-                        .is_none_or(|seen| seen.ending || !seen.id.matches(known.id))
-                {
-                    // Its children's events must still find it.
-                    let id = known.id;
-                    self.drain(index);
-                    index.apply(Event::gone(id));
-                }
-            }
+            let has_ended = |known: &&Process| {
+                let seen = readings.seen.get(&known.id.pid);
+                known.has(Entry::UNSTORED)
+                    && seen.is_none_or(|seen| seen.ending || !seen.id.matches(known.id))
+            };
+            let read = pids.iter().filter(|pid| !readings.failed.contains_key(pid));
+            let ended: Vec<_> = read
+                .filter_map(|&pid| index.by_pid(pid))
+                .filter(has_ended)
+                .map(|known| known.id)
+                .collect();
+            // No drain before this: it could take the exit of a process that is yet to be written.
             for observation in readings.parents_first().iter().filter(|seen| !seen.ending) {
                 self.write_back(index, observation);
             }
             self.drain(index);
+            // Only now, since their children's events must still find them.
+            for id in ended {
+                index.apply(Event::gone(id));
+            }
         }
         self.incomplete.extend(unread);
     }
