@@ -24,6 +24,8 @@ mod spare_rules;
 mod spares;
 mod state;
 mod traps;
+mod inspect;
+mod panes;
 
 use std::process::ExitCode;
 
@@ -54,5 +56,7 @@ fn main() -> ExitCode {
     policies::tests(&mut suite);
     spare_rules::tests(&mut suite);
     state::tests(&mut suite);
+    inspect::tests(&mut suite);
+    panes::tests(&mut suite);
     suite.run()
 }

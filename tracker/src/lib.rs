@@ -4,7 +4,6 @@
 mod agent;
 mod backend;
 mod background;
-#[allow(dead_code)]
 mod classify;
 mod cli;
 // A link to the source of `tracker-common`, of which the probes use the rest.

@@ -38,6 +38,11 @@ pub async fn call(
             .params()
             .and_then(|MarkersParams {}| reply(MarkerList::from(&*service.config()))),
         ListParams::NAME => reply(service.list(caller, request.params()?).await?),
+        TreeParams::NAME => reply(service.tree(caller, request.params()?).await?),
+        WhyParams::NAME => reply(service.why(caller, request.params()?, turn).await?),
+        KindParams::NAME => reply(service.kind_for_panes(caller, request.params()?).await),
+        ClassifyParams::NAME => reply(service.classify(caller, request.params()?).await),
+        SummaryParams::NAME => reply(service.summary(caller, request.params()?).await?),
         WaitParams::NAME => reply(service.wait(caller, request.params()?, turn).await?),
         CheckParams::NAME => reply(service.check(caller, request.params()?, turn).await?),
         ReapParams::NAME => reply(service.reap(caller, request.params()?, turn).await?),

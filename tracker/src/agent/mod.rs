@@ -14,13 +14,17 @@ mod framing;
 mod history;
 mod jobs;
 mod listener;
+mod panes;
 mod policy;
 mod processes;
 mod quota;
 mod reaping;
 mod status;
 mod store;
+mod summary;
 mod sweep;
+mod tree;
+mod why;
 
 use std::sync::{Arc, PoisonError, RwLock};
 

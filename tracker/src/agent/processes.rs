@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::caller::no_such_process;
 use super::quota::Permit;
 use super::{Caller, Service};
+use crate::classify::{label, redact};
 use crate::common::{Carried, FOREVER, NANOS_PER_TENTH};
 use crate::index::Process;
 use crate::protocol::time::WallClock;
@@ -28,7 +29,6 @@ pub struct Snapshot {
 }
 
 /// A process that the caller may see.
-#[allow(dead_code)]
 pub struct Described {
     pub process: Process,
     /// `None` if it has gone since the snapshot, or cannot be read.
@@ -77,7 +77,53 @@ pub fn mark_info(tracking: &Tracking, carried: &Carried, now: u64) -> Option<Mar
     })
 }
 
+/// What a caller may ask to be shown of a process, beyond the default.
+pub struct Shown {
+    pub usage: bool,
+    pub unredacted: bool,
+}
+
+/// The short form of a command line, or `[comm]` if there is none.
+pub fn label_of(process: &Process, fact: Option<&Fact>, unredacted: bool) -> Arc<str> {
+    match fact.filter(|fact| !fact.details.command.is_empty()) {
+        Some(fact) if unredacted => label::label(&fact.details.argv(), false).into(),
+        Some(fact) => fact.redacted_label(),
+        None => format!(
+            "[{}]",
+            fact.map_or(process.comm, |fact| fact.details.comm).text()
+        )
+        .into(),
+    }
+}
+
 impl Service {
+    /// Every process that the caller may be able to see: see [`Caller::may_see`].
+    pub async fn all_for(&self, caller: Caller) -> Vec<Process> {
+        let tracking = self.tracking.current(None).await;
+        let processes = tracking.index.processes();
+        processes
+            .filter(|process| caller.may_see(process))
+            .cloned()
+            .collect()
+    }
+
+    pub async fn show(&self, described: &mut [Described], shown: Shown) {
+        if shown.usage {
+            let usage = self
+                .facts
+                .usage(described.iter().map(|one| &one.process))
+                .await;
+            for (one, usage) in described.iter_mut().zip(usage) {
+                one.info.usage = usage;
+            }
+        }
+        for Described { fact, info, .. } in described {
+            if let Some(fact) = fact.as_ref().filter(|_| shown.unredacted) {
+                info.command = redact::unredacted(&fact.details.argv()).into();
+            }
+        }
+    }
+
     /// Adds the facts that the index does not hold, and drops what the caller may not see.
     pub async fn describe(&self, caller: Caller, snapshot: Snapshot) -> Vec<Described> {
         let Snapshot { processes, context } = snapshot;
@@ -124,6 +170,7 @@ impl Service {
                     started: clock.format(process.id.start),
                     cgroup: details.and_then(|details| details.cgroup.clone()),
                     marks: marks.map(|(_, info)| info).collect(),
+                    usage: None,
                 };
                 Some(Described {
                     process,
@@ -196,12 +243,12 @@ impl Service {
                 .all(|target| basis_of(&tracking, target) == Basis::Lineage);
         let snapshot = Snapshot::of(&tracking, caller, found.into_iter());
         drop(tracking);
-        let processes = self
-            .describe(caller, snapshot)
-            .await
-            .into_iter()
-            .map(|described| described.info)
-            .collect();
+        let mut described = self.describe(caller, snapshot).await;
+        let ListParams {
+            usage, unredacted, ..
+        } = params;
+        self.show(&mut described, Shown { usage, unredacted }).await;
+        let processes = described.into_iter().map(|one| one.info).collect();
         let complete = cause.is_none();
         let cause = cause.or_else(|| (!followed).then(|| self.facts.table().caveat()).flatten());
         Ok(ProcessList {

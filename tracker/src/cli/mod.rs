@@ -6,15 +6,21 @@ mod daemon;
 mod events;
 mod history;
 mod hook;
+mod jobs;
 mod mcp;
 mod output;
+mod panes;
 mod ps;
 mod reap;
 mod run;
 mod status;
 mod sweep;
+mod top;
+mod tree;
 mod unpin;
+mod usage;
 mod verdict;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -87,6 +93,16 @@ enum Command {
     Check(check::Args),
     /// List live processes
     Ps(ps::Args),
+    /// List jobs, with their owners and what they use
+    Jobs(jobs::Args),
+    /// Watch jobs and their processes on a full screen
+    Top(top::Args),
+    /// Show a process's descendants by birth, labelled
+    Tree(tree::Args),
+    /// Say who started a process, and whether a reap would stop it
+    Why(why::Args),
+    /// Name the assistant in each tmux pane
+    Panes(panes::Args),
     /// Print forks, execs and exits as they happen
     Events(events::Args),
     /// Show past and pending reaps
@@ -126,6 +142,11 @@ pub fn main() -> ExitCode {
         Command::Reap(args) => reap::run(&global, args),
         Command::Check(args) => check::run(&global, args),
         Command::Ps(args) => ps::run(&global, args),
+        Command::Jobs(args) => jobs::run(&global, args),
+        Command::Top(args) => top::run(&global, args),
+        Command::Tree(args) => tree::run(&global, args),
+        Command::Why(args) => why::run(&global, args),
+        Command::Panes(args) => panes::run(&global, args),
         Command::Events(args) => events::run(&global, args),
         Command::History(args) => history::run(&global, args),
         Command::Hook(args) => hook::run(&global, args),
@@ -171,6 +192,14 @@ fn fail(error: &anyhow::Error) -> u8 {
     } else {
         exit::UNKNOWN
     }
+}
+
+/// The status of a listing, which is `unknown` if something says why it may be incomplete.
+fn exit_for_gap(cause: Option<&str>) -> u8 {
+    cause.map_or(exit::SUCCESS, |cause| {
+        say(format_args!("processes may be missing: {cause}"));
+        exit::UNKNOWN
+    })
 }
 
 fn exit_status(outcome: Outcome) -> u8 {

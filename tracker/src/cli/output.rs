@@ -23,6 +23,13 @@ pub struct Format {
     pub json: bool,
 }
 
+#[derive(Clone, Copy, clap::Args)]
+pub struct Redaction {
+    /// Show tokens and passwords in command lines
+    #[arg(long, display_order = 98)]
+    pub no_redact: bool,
+}
+
 impl Format {
     /// Prints `result` as JSON or as `text`. A closed pipe must not change the exit status.
     pub fn print<T: Serialize + ?Sized>(
@@ -72,10 +79,13 @@ pub fn say(message: impl Display) {
         .write_all(format!("tracker: {}\n", printable(&message.to_string())).as_bytes());
 }
 
-/// Aligned columns, with every cell escaped. On a terminal, lines are cut to its width.
-pub fn table<const COLUMNS: usize>(
-    header: [&str; COLUMNS],
-    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+/// The characters that the last column keeps, even if its line then wraps.
+const LEAST_OF_LAST_COLUMN: usize = 20;
+
+/// Aligned columns, with every cell escaped. On a terminal, the last column is cut to fit.
+pub fn table<'a>(
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let stdout = std::io::stdout();
     let terminal = stdout
@@ -85,24 +95,24 @@ pub fn table<const COLUMNS: usize>(
     let width = terminal
         .map(|size| usize::from(size.ws_col))
         .filter(|&width| width > 0);
-    let escaped = |row: [String; COLUMNS]| row.map(|cell| printable(&cell).into_owned());
-    let mut rows: Vec<[String; COLUMNS]> = std::iter::once(header.map(String::from))
-        .chain(rows)
-        .map(escaped)
-        .collect();
+    let header = header.into_iter().map(String::from).collect();
+    let rows = rows.into_iter().map(|row| {
+        row.into_iter()
+            .map(|cell| printable(&cell).into_owned())
+            .collect()
+    });
+    let mut rows: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
     // The last column stays out of the layout: one long command line would pad every other row.
-    let last: Vec<String> = rows
-        .iter_mut()
-        .filter_map(|row| row.last_mut().map(std::mem::take))
-        .collect();
+    let last: Vec<String> = rows.iter_mut().filter_map(|row| row.pop()).collect();
     let mut layout = comfy_table::Table::new();
     layout
         .load_preset(comfy_table::presets::NOTHING)
-        .add_rows(rows.iter().map(|row| &row[..COLUMNS - 1]));
+        .add_rows(rows);
     layout
         .column_iter_mut()
         .for_each(|column| _ = column.set_padding((0, 2)));
     let line = |(columns, last): (String, String)| {
+        let width = width.map(|width| width.max(columns.chars().count() + LEAST_OF_LAST_COLUMN));
         let line = (columns + &last).trim_end().to_owned();
         match width.filter(|&width| line.chars().count() > width) {
             Some(width) => line.chars().take(width - 1).chain(['…']).collect(),

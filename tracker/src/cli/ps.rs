@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::output::{Format, age, marks, say, table};
-use super::{Global, exit};
+use super::output::{Format, Redaction, age, marks, say, table};
+use super::{Global, exit, usage};
 use crate::protocol::{JobName, ListParams, ProcessInfo, ProcessList};
 
 #[derive(clap::Args)]
@@ -20,30 +20,29 @@ pub struct Args {
     /// Only this process and its descendants by birth
     #[arg(long, value_name = "PID")]
     under: Option<u32>,
+    /// Add resident memory, swap, CPU time and listening ports
+    #[arg(long)]
+    usage: bool,
+    #[command(flatten)]
+    redaction: Redaction,
     #[command(flatten)]
     format: Format,
 }
 
-pub fn run(
-    global: &Global,
-    Args {
-        marker,
-        uid,
-        cgroup,
-        under,
-        format,
-    }: Args,
-) -> Result<u8> {
-    let list = format.report(
-        &mut global.backend()?,
-        &ListParams {
-            marker,
-            uid,
-            cgroup,
-            under,
-        },
-        text,
-    )?;
+pub fn run(global: &Global, args: Args) -> Result<u8> {
+    let params = ListParams {
+        marker: args.marker,
+        uid: args.uid,
+        cgroup: args.cgroup,
+        under: args.under,
+        usage: args.usage,
+        unredacted: args.redaction.no_redact,
+    };
+    let list = args
+        .format
+        .report(&mut global.backend()?, &params, |list| {
+            text(list, args.usage)
+        })?;
     if let Some(cause) = &list.cause {
         say(format_args!("processes may be missing: {cause}"));
     }
@@ -54,26 +53,22 @@ pub fn run(
     })
 }
 
-fn text(list: &ProcessList) -> String {
+fn text(list: &ProcessList, with_usage: bool) -> String {
+    let usage_columns = if with_usage { usage::HEADER.len() } else { 0 };
     let row = |process: &ProcessInfo| {
-        let command = if process.command.is_empty() {
-            format!("[{}]", process.comm)
-        } else {
-            process.command.to_string()
-        };
-        let [pid, ppid, uid] =
-            [process.pid, process.ppid, process.uid].map(|number| number.to_string());
-        [
-            pid,
-            ppid,
-            uid,
-            age(&process.started),
-            marks(&process.marks),
-            command,
-        ]
+        let ids = [process.pid, process.ppid, process.uid].map(|number| number.to_string());
+        ids.into_iter()
+            .chain([age(&process.started)])
+            .chain(
+                usage::cells(process.usage.as_ref())
+                    .into_iter()
+                    .take(usage_columns),
+            )
+            .chain([marks(&process.marks), process.shown_command()])
     };
-    table(
-        ["PID", "PPID", "UID", "AGE", "MARKS", "COMMAND"],
-        list.processes.iter().map(row),
-    )
+    let header = ["PID", "PPID", "UID", "AGE"]
+        .into_iter()
+        .chain(usage::HEADER.into_iter().take(usage_columns))
+        .chain(["MARKS", "COMMAND"]);
+    table(header, list.processes.iter().map(row))
 }

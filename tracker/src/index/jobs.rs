@@ -12,7 +12,8 @@ use crate::common::{Carried, Doubts, MarkId, Ownership, ProcessId};
 pub const MAX_ENDED_PER_USER: usize = 1024;
 const MAX_ENDED: usize = 8192;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum OwnerState {
     Alive,
     Exited,

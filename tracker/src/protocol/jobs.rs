@@ -156,11 +156,17 @@ impl Verdict {
 }
 
 /// A job as it is shown. A value that is not UTF-8 has replacement characters.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JobLabel {
     pub name: String,
     pub value: String,
     pub uid: u32,
+}
+
+impl std::fmt::Display for JobLabel {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}={}", self.name, self.value)
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

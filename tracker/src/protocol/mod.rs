@@ -9,9 +9,12 @@ mod envelope;
 mod events;
 mod history;
 mod jobs;
+mod panes;
 mod processes;
 pub mod socket;
+mod summary;
 pub mod time;
+mod tree;
 
 use std::time::Duration;
 
@@ -24,7 +27,10 @@ pub use envelope::*;
 pub use events::*;
 pub use history::*;
 pub use jobs::*;
+pub use panes::*;
 pub use processes::*;
+pub use summary::*;
+pub use tree::*;
 
 pub trait Method: Serialize + DeserializeOwned {
     const NAME: &'static str;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{is_default, method};
 use crate::common::MAX_VALUE_BYTES;
 use crate::config::MarkerName;
+use crate::source::Usage;
 
 /// A marker and its value, which together name a job.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -86,6 +87,10 @@ pub struct ListParams {
     pub cgroup: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub under: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unredacted: bool,
 }
 method!(ListParams, "processes.list", ProcessList);
 
@@ -112,6 +117,20 @@ pub struct ProcessInfo {
     pub cgroup: Option<Arc<str>>,
     /// Outermost first.
     pub marks: Vec<MarkInfo>,
+    /// Only when it is asked for.
+    #[serde(flatten)]
+    pub usage: Option<Usage>,
+}
+
+impl ProcessInfo {
+    /// The command line, or `[comm]` if there is none.
+    pub fn shown_command(&self) -> String {
+        if self.command.is_empty() {
+            format!("[{}]", self.comm)
+        } else {
+            self.command.to_string()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

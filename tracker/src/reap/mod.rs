@@ -44,7 +44,7 @@ impl Target {
         }
     }
 
-    fn keeps(self, process: &Process, now: u64) -> bool {
+    pub fn keeps(self, process: &Process, now: u64) -> bool {
         match self {
             Self::Job(mark) => process
                 .carried(mark)

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 
 use super::platform::Table;
-use super::{Details, Phase, Reader};
-use crate::classify::redact;
+use super::{Depth, Details, Phase, Reader, Usage, usage};
+use crate::classify::invocation::Invocation;
+use crate::classify::{assistant, label, redact, word_rule};
 use crate::common::ProcessId;
 use crate::index::Process;
 
@@ -22,9 +23,14 @@ pub const FRESH: Duration = Duration::from_secs(1);
 /// The details of one process, and what is derived from them.
 pub struct Fact {
     pub details: Details,
+    /// The read of the command line hung, so it is missing.
+    pub hung: bool,
     stamp: u64,
     read_at: Instant,
     redacted: OnceLock<Arc<str>>,
+    label: OnceLock<Arc<str>>,
+    assistant: OnceLock<Option<Arc<str>>>,
+    assistant_word: OnceLock<Option<&'static str>>,
 }
 
 impl Fact {
@@ -35,14 +41,45 @@ impl Fact {
             .clone()
     }
 
+    /// The short form of the command line, with its secrets hidden.
+    pub fn redacted_label(&self) -> Arc<str> {
+        self.label
+            .get_or_init(|| label::label(&self.details.argv(), true).into())
+            .clone()
+    }
+
+    /// The assistant that the process runs, by the rules of the first call.
+    pub fn assistant(&self, rules: &assistant::Rules) -> Option<Arc<str>> {
+        let Details {
+            comm, executable, ..
+        } = &self.details;
+        let classify = || {
+            rules.assistant(
+                comm.bytes(),
+                executable.as_deref().unwrap_or_default(),
+                &Invocation::new(&self.details.argv()),
+            )
+        };
+        self.assistant.get_or_init(classify).clone()
+    }
+
+    /// The assistant whose name is a word of its `comm` or command line.
+    pub fn assistant_word(&self) -> Option<&'static str> {
+        *self
+            .assistant_word
+            .get_or_init(|| word_rule::kind(self.details.comm.bytes(), &self.details.argv()))
+    }
+
     fn weight(&self) -> usize {
-        size_of::<Self>() + 256 + 2 * self.details.command.len()
+        size_of::<Self>() + 256 + 3 * self.details.command.len()
     }
 }
 
 pub struct Facts {
     table: Arc<Table>,
     reader: Reader,
+    /// Apart, since a process whose command line hangs still has its usage.
+    usage_reader: Reader,
     cache: DashMap<ProcessId, Arc<Fact>, foldhash::fast::RandomState>,
     /// Counts replaced entries too, so the entries of exited processes go in time.
     bytes_added: AtomicUsize,
@@ -53,6 +90,7 @@ impl Facts {
         Self {
             table,
             reader: Reader::new(DEADLINE),
+            usage_reader: Reader::new(DEADLINE),
             cache: DashMap::default(),
             bytes_added: 0.into(),
         }
@@ -70,6 +108,14 @@ impl Facts {
             .read(pids, move |pid, _| table.phase(pid).ok())
             .await;
         phases.into_iter().map(Option::flatten).collect()
+    }
+
+    /// What each process uses now. `None` if it is gone or cannot be read.
+    pub async fn usage<'a>(
+        &self,
+        processes: impl Iterator<Item = &'a Process>,
+    ) -> Vec<Option<Usage>> {
+        usage::read(&self.usage_reader, self.table.clone(), processes).await
     }
 
     /// Drops what is cached for a process, whose parent has changed for example.
@@ -94,11 +140,11 @@ impl Facts {
         let table = self.table.clone();
         let read = self
             .reader
-            .read(&pids, move |pid, depth| table.details(pid, depth))
+            .read(&pids, move |pid, depth| (table.details(pid, depth), depth))
             .await;
         for (at, read) in missing.into_iter().zip(read) {
             let process = &processes[at];
-            let Some(Ok((id, details))) = read else {
+            let Some((Ok((id, details)), depth)) = read else {
                 continue;
             };
             if id.matches(process.id) {
@@ -106,7 +152,11 @@ impl Facts {
                     details,
                     stamp: process.stamp,
                     read_at: now,
+                    hung: depth == Depth::Shallow,
                     redacted: OnceLock::new(),
+                    label: OnceLock::new(),
+                    assistant: OnceLock::new(),
+                    assistant_word: OnceLock::new(),
                 };
                 facts[at] = Some(self.remember(process.id, fact));
             }

@@ -11,6 +11,7 @@ mod observation;
 pub mod platform;
 pub mod scanner;
 mod tracking;
+mod usage;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use ebpf::unpin;
 pub use observation::{Credentials, Details, Environment, Observation, Phase};
 use platform::Table;
 pub use tracking::{Health, Notice, SharedTracking, Source, Tracking, TrackingGuard};
+pub use usage::Usage;
 
 /// Why answers may lack processes.
 #[derive(Clone, Debug, PartialEq, Eq)]

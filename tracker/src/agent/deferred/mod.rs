@@ -14,7 +14,6 @@ use super::caller::no_such_process;
 use super::quota::Permit;
 use super::reaping::Order;
 use super::{Caller, Service, locked};
-use crate::classify::invocation::Invocation;
 use crate::common::ProcessId;
 use crate::index::{OwnerState, Process};
 use crate::protocol::time::WallClock;
@@ -136,18 +135,8 @@ impl Service {
 
     async fn first_assistant(&self, processes: &[Process]) -> Option<ProcessId> {
         let (facts, config) = (self.facts.of(processes, FRESH).await, self.config());
-        let is_assistant = |fact: &Arc<crate::source::facts::Fact>| {
-            let details = &fact.details;
-            let executable = details.executable.as_deref().unwrap_or_default();
-            config
-                .assistants()
-                .assistant(
-                    details.comm.bytes(),
-                    executable,
-                    &Invocation::new(&details.argv()),
-                )
-                .is_some()
-        };
+        let is_assistant =
+            |fact: &Arc<crate::source::facts::Fact>| fact.assistant(config.assistants()).is_some();
         processes
             .iter()
             .zip(facts)

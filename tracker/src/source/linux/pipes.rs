@@ -48,13 +48,17 @@ impl Table {
 
 impl ProcessDirectory {
     fn pipe(&self, fd: u32) -> Option<u64> {
-        let target = readlinkat(&self.directory, format!("fd/{fd}"), Vec::new()).ok()?;
-        target
+        self.inode(&format!("fd/{fd}"), "pipe")
+    }
+
+    /// The number in a link to `KIND:[NUMBER]`.
+    pub fn inode(&self, link: &str, kind: &str) -> Option<u64> {
+        let target = readlinkat(&self.directory, link, Vec::new()).ok()?;
+        let number = target
             .to_str()
             .ok()?
-            .strip_prefix("pipe:[")?
-            .strip_suffix(']')?
-            .parse()
-            .ok()
+            .strip_prefix(kind)?
+            .strip_prefix(":[")?;
+        number.strip_suffix(']')?.parse().ok()
     }
 }

@@ -1,0 +1,73 @@
+//! `tracker top`, in a real terminal of 80x24.
+
+use tracker_tests::*;
+
+pub fn tests(suite: &mut Suite) {
+    suite
+        .per_source(reaps_the_selected_job_once_confirmed)
+        .needs([Need::Program("tmux")]);
+    suite.test(needs_a_terminal);
+}
+
+fn reaps_the_selected_job_once_confirmed(source: Source) {
+    let small = Mark::private();
+    let large = Mark::of(&small.name);
+    let agent = Agent::with(source).args(["--marker", &small.name]).start();
+    let start = |pose: Pose, mark| pose.start_with(|command| command.mark(mark));
+    let stays = start(Pose::line("stays \x1b[2J --token hunter2"), &small);
+
+    let tmux = Tmux::start();
+    // With a marker of its own, so that no key can reach another job.
+    let top = format!(
+        "tracker top --marker {} --socket {}",
+        small.name,
+        agent.socket().display()
+    );
+    let pane = &tmux.window(&format!("{top}; echo ended $?; read _"));
+    tmux.wait_shown(pane, r"stays \x1b[2J --token ***");
+    let goes = start(
+        Pose::line("goes")
+            .memory(20)
+            .child(&Pose::line("uvx mcp-server-git")),
+        &large,
+    );
+
+    let order = || {
+        let screen = tmux.screen(pane);
+        [&small, &large].map(|mark| screen.find(&mark.value[12..]))
+    };
+    wait_until(
+        "the new job comes first",
+        || matches!(order(), [small, large @ Some(_)] if large < small),
+    );
+    tmux.keys(pane, ["s", "s", "s", "s"]);
+    wait_until(
+        "the old job comes first",
+        || matches!(order(), [small @ Some(_), large] if small < large),
+    );
+    tmux.keys(pane, ["/", "GOES", "Enter"]);
+    tmux.wait_shown(pane, "└─ [mcp git] uvx");
+    assert_eq!(order()[0], None);
+
+    for refusal in ["Enter", "n"] {
+        tmux.keys(pane, ["r"]);
+        tmux.wait_shown(pane, "stop 2 processes");
+        tmux.keys(pane, [refusal]);
+        wait_until("the question goes", || {
+            !tmux.screen(pane).contains("stop 2 processes")
+        });
+    }
+    tmux.keys(pane, ["r"]);
+    tmux.wait_shown(pane, "stop 2 processes");
+    assert_eq!(goes.left().len(), 2);
+    tmux.keys(pane, ["y"]);
+    tmux.wait_shown(pane, "clean");
+    goes.assert_empty();
+    assert_eq!(stays.left(), [stays.pid()]);
+    tmux.keys(pane, ["q"]);
+    tmux.wait_shown(pane, "ended 0");
+}
+
+fn needs_a_terminal() {
+    tracker(["top"]).run().exits(2).says("tracker jobs");
+}

@@ -1,0 +1,190 @@
+//! `agents.kind_for_panes` and `panes.classify`: which assistant runs in each pane.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::processes::label_of;
+use super::{Caller, Service};
+use crate::classify::cgroup::pane_scope;
+use crate::index::{Index, Process};
+use crate::protocol::{
+    ClassifyParams, KindParams, NO_ASSISTANT, Pane, PaneKind, PaneKinds, UNKNOWN_PANE,
+};
+use crate::source::facts::{FRESH, Fact};
+
+/// The members of all the panes of one request. The panes past it are `unknown`.
+const MAX_MEMBERS: usize = 1 << 18;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rule {
+    /// The oldest member of the pane's scope that has an assistant's name as a word.
+    Word,
+    /// The outermost descendant that runs an assistant.
+    Program,
+}
+
+/// The processes that a request is about. Panes with one pid, or one scope, share their members.
+#[derive(Default)]
+struct Members {
+    processes: Vec<Process>,
+    /// By pid: where the pane's own process is in `processes`, and where its members are.
+    panes: HashMap<u32, (usize, Range<usize>)>,
+}
+
+impl Members {
+    fn of(index: &Index, caller: Caller, panes: &[Pane], rule: Rule) -> Self {
+        let (mut members, mut scopes) = (Self::default(), HashMap::default());
+        for pane in panes.iter().filter_map(|pane| index.by_pid(pane.pane_pid?)) {
+            let is_done = members.panes.contains_key(&pane.id.pid);
+            if is_done || !caller.may_see(pane) || members.processes.len() >= MAX_MEMBERS {
+                continue;
+            }
+            let range = match index
+                .cgroup_path(pane)
+                .filter(|path| rule == Rule::Word && pane_scope(path).is_some())
+            {
+                Some(path) => scopes
+                    .entry(path)
+                    .or_insert_with(|| members.add(caller, index.in_cgroup(path)))
+                    .clone(),
+                None => members.add(caller, index.subtree(pane.id)),
+            };
+            if let Ok(own) = members.processes[range.clone()]
+                .binary_search_by_key(&pane.id, |process| process.id)
+            {
+                members
+                    .panes
+                    .insert(pane.id.pid, (range.start + own, range));
+            }
+        }
+        members
+    }
+
+    /// Oldest first.
+    fn add<'a>(
+        &mut self,
+        caller: Caller,
+        processes: impl Iterator<Item = &'a Process>,
+    ) -> Range<usize> {
+        let start = self.processes.len();
+        self.processes
+            .extend(processes.filter(|process| caller.may_see(process)).cloned());
+        self.processes[start..].sort_unstable_by_key(|process| process.id);
+        start..self.processes.len()
+    }
+}
+
+impl Service {
+    pub async fn kind_for_panes(&self, caller: Caller, params: KindParams) -> PaneKinds {
+        self.classify_panes(caller, params.panes, Rule::Word, false)
+            .await
+    }
+
+    pub async fn classify(&self, caller: Caller, params: ClassifyParams) -> PaneKinds {
+        self.classify_panes(caller, params.panes, Rule::Program, params.unredacted)
+            .await
+    }
+
+    async fn classify_panes(
+        &self,
+        caller: Caller,
+        panes: Vec<Pane>,
+        rule: Rule,
+        unredacted: bool,
+    ) -> PaneKinds {
+        let mut tracking = self.tracking.current(None).await;
+        if rule == Rule::Word {
+            tracking.name_cgroups();
+        }
+        let members = Members::of(&tracking.index, caller, &panes, rule);
+        // Without probes, nothing says that a process has run a new program of the same name.
+        let max_age = if tracking.has_probes() {
+            FRESH
+        } else {
+            Duration::ZERO
+        };
+        let may_lack_members = tracking.has_probes()
+            && tracking
+                .gap((!caller.is_root()).then_some(caller.uid))
+                .is_some();
+        drop(tracking);
+
+        let facts = self.facts.of(&members.processes, max_age).await;
+        let visible = |at: usize| {
+            let (process, fact) = (&members.processes[at], facts[at].as_deref()?);
+            caller
+                .sees(process, fact.details.uid)
+                .then_some((process, fact))
+        };
+        let (config, tracking) = (self.config(), self.tracking.lock().await);
+        let decide = |range: Range<usize>| {
+            let mut members = range.clone().filter_map(visible);
+            let found = match rule {
+                Rule::Word => members.find_map(|(process, fact)| {
+                    Some((Arc::from(fact.assistant_word()?), process, fact))
+                }),
+                Rule::Program => members
+                    .filter_map(|(process, fact)| {
+                        Some((fact.assistant(config.assistants())?, process, fact))
+                    })
+                    .min_by_key(|(_, process, _)| tracking.index.ancestors(process.id).count()),
+            };
+            let is_unread = |(_, fact): (_, &Fact)| fact.hung;
+            match found {
+                Some((kind, process, fact)) => PaneKind {
+                    evidence_pid: Some(process.id.pid),
+                    evidence_label: (rule == Rule::Program)
+                        .then(|| label_of(process, Some(fact), unredacted)),
+                    ..bare(kind)
+                },
+                None if may_lack_members || range.filter_map(visible).any(is_unread) => {
+                    bare(UNKNOWN_PANE.into())
+                }
+                None => bare(NO_ASSISTANT.into()),
+            }
+        };
+
+        let mut decided = HashMap::default();
+        let results = panes.into_iter().map(|Pane { pane_id, pane_pid }| {
+            let pane = pane_pid.and_then(|pid| members.panes.get(&pid));
+            let Some(((_, own), range)) =
+                pane.and_then(|(own, range)| Some((visible(*own)?, range)))
+            else {
+                return PaneKind {
+                    pane_id,
+                    ..bare(UNKNOWN_PANE.into())
+                };
+            };
+            let scope = own
+                .details
+                .cgroup
+                .as_deref()
+                .and_then(pane_scope)
+                .map(String::from);
+            PaneKind {
+                pane_id,
+                scope,
+                ..decided
+                    .entry(range.start)
+                    .or_insert_with(|| decide(range.clone()))
+                    .clone()
+            }
+        });
+        PaneKinds {
+            results: results.collect(),
+        }
+    }
+}
+
+fn bare(agent_kind: Arc<str>) -> PaneKind {
+    PaneKind {
+        pane_id: None,
+        agent_kind,
+        scope: None,
+        evidence_pid: None,
+        evidence_label: None,
+    }
+}

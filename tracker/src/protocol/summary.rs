@@ -1,0 +1,153 @@
+//! `jobs.summary`.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Basis, JobLabel, JobName, is_default, method};
+use crate::config::MarkerName;
+use crate::index::OwnerState;
+use crate::source::Usage;
+
+/// Every filter that is given must hold.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SummaryParams {
+    #[serde(skip_serializing_if = "is_default")]
+    pub marker: Option<JobName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub marker_name: Option<MarkerName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: Option<u32>,
+    /// Only the jobs that have unkept processes and no owner that is known to be alive.
+    #[serde(skip_serializing_if = "is_default")]
+    pub orphaned: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sort: SortKey,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unredacted: bool,
+}
+method!(SummaryParams, "jobs.summary", Summary);
+
+/// The largest or oldest comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum SortKey {
+    #[value(aliases = ["memory", "mem"])]
+    Rss,
+    Swap,
+    Cpu,
+    #[value(aliases = ["count", "procs"])]
+    Processes,
+    #[default]
+    Age,
+    Name,
+}
+
+impl SortKey {
+    pub fn sort(self, jobs: &mut [JobSummary]) {
+        let key = |job: &JobSummary| {
+            let size = match self {
+                Self::Rss => job.usage.rss_bytes,
+                Self::Swap => job.usage.swap_bytes,
+                Self::Cpu => job.usage.cpu_ms,
+                Self::Processes => job.processes as u64,
+                Self::Age | Self::Name => 0,
+            };
+            let JobLabel { name, value, uid } = job.job.clone();
+            (
+                Reverse(size),
+                (self != Self::Name).then(|| job.started.clone()),
+                name,
+                value,
+                uid,
+            )
+        };
+        jobs.sort_by_cached_key(key);
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub jobs: Vec<JobSummary>,
+    /// Why jobs or processes may be missing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobSummary {
+    #[serde(flatten)]
+    pub job: JobLabel,
+    pub basis: Basis,
+    pub owner: OwnerState,
+    /// The live owners, or else the one that exited last.
+    pub owner_pids: Vec<u32>,
+    /// Known to be so: never with an `unknown` owner.
+    pub orphaned: bool,
+    pub started: String,
+    /// The kept ones included.
+    pub processes: usize,
+    pub kept: usize,
+    /// The pids whose execs brought the keeps in.
+    pub kept_by: Vec<u32>,
+    /// That of its oldest unkept process, whose cgroup also gives the container and pod.
+    pub label: String,
+    #[serde(flatten)]
+    pub place: Place,
+    /// Of the live processes together.
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+/// What a cgroup's path says about where a process runs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Place {
+    #[serde(skip_serializing_if = "is_default")]
+    pub container: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pod: Option<String>,
+}
+
+impl Place {
+    pub fn of(path: Option<&str>) -> Self {
+        use crate::classify::cgroup::{container, pod};
+        Self {
+            container: path.and_then(container).map(String::from),
+            pod: path.and_then(pod),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_key_puts_its_own_job_first() {
+        let job = |name: &str, member: &str, value: serde_json::Value| {
+            let mut job = serde_json::json!({
+                "name": name, "value": "v", "uid": 0, "basis": "scan", "owner": "unknown",
+                "owner_pids": [], "orphaned": false, "started": "2026", "processes": 1, "kept": 0,
+                "kept_by": [], "label": "", "rss_bytes": 1, "swap_bytes": 1, "cpu_ms": 1, "ports": [],
+            });
+            job[member] = value;
+            serde_json::from_value::<JobSummary>(job).unwrap()
+        };
+        let rows = [
+            (SortKey::Rss, "rss_bytes", 2.into()),
+            (SortKey::Swap, "swap_bytes", 2.into()),
+            (SortKey::Cpu, "cpu_ms", 2.into()),
+            (SortKey::Processes, "processes", 2.into()),
+            (SortKey::Age, "started", "2025".into()),
+            (SortKey::Name, "a", 0.into()),
+        ];
+        let mut jobs = rows
+            .clone()
+            .map(|(_, member, value)| job(member, member, value));
+        for (key, first, _) in rows {
+            key.sort(&mut jobs);
+            assert_eq!(jobs[0].job.name, first);
+        }
+    }
+}

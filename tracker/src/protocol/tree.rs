@@ -1,0 +1,126 @@
+//! `processes.tree` and `processes.why`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Basis, JobLabel, JobName, Place, ProcessInfo, Reason, is_default, method};
+use crate::classify::mcp::Server;
+use crate::index::OwnerState;
+use crate::source::Usage;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TreeParams {
+    /// Exactly one of `pid` and `marker`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub marker: Option<JobName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub known_commands: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mcp_servers: Vec<Server>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hide_caller: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unredacted: bool,
+}
+method!(TreeParams, "processes.tree", Tree);
+
+/// Flat, because JSON parsers limit nesting and process trees do not.
+#[derive(Serialize, Deserialize)]
+pub struct Tree {
+    pub basis: Basis,
+    /// `None` if it is gone, and for a job.
+    pub root: Option<Node>,
+    /// Each followed by its own descendants.
+    pub processes: Vec<Node>,
+    /// Why processes may be missing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Node {
+    pub pid: u32,
+    /// The node above it: its nearest ancestor by birth in the tree, or else the root.
+    pub parent: Option<u32>,
+    /// 0 for the root.
+    pub depth: usize,
+    pub uid: u32,
+    pub started: String,
+    pub label: Arc<str>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub assistant: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mcp_server: Option<String>,
+    /// Here for a known command, not by birth.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopted: bool,
+    /// From the job, or in the tree of a pid from any job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept: bool,
+    #[serde(flatten)]
+    pub usage: Option<Usage>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WhyParams {
+    /// Exactly one of `pid` and `port`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unredacted: bool,
+}
+method!(WhyParams, "processes.why", Explanations);
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanations {
+    /// Oldest first. Several processes can share a port.
+    pub processes: Vec<Explanation>,
+    /// How many more share it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub process: ProcessInfo,
+    #[serde(flatten)]
+    pub place: Place,
+    /// `scan` if its birth was not seen, so that its parent may be one that adopted it.
+    pub basis: Basis,
+    /// By birth, nearest first.
+    pub ancestors: Vec<AncestorInfo>,
+    /// One for each of its marks, in their order.
+    pub jobs: Vec<Fate>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AncestorInfo {
+    pub pid: u32,
+    pub started: String,
+    pub exited: bool,
+    /// `None` if it is not known, or not the caller's to see.
+    pub label: Option<Arc<str>>,
+}
+
+/// What a reap of one job would do to a process.
+#[derive(Serialize, Deserialize)]
+pub struct Fate {
+    #[serde(flatten)]
+    pub job: JobLabel,
+    pub owner: OwnerState,
+    /// `None` if that cannot be told.
+    pub stopped: Option<bool>,
+    /// Why it would be left.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: Option<Reason>,
+}
