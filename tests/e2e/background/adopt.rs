@@ -30,6 +30,10 @@ pub fn tests(suite: &mut Suite) {
         suite.row(one_that_has_ended_is_drained, name, row);
     }
     suite.test(refuses_bad_requests);
+    suite.per_source(never_signals_the_agent);
+    suite
+        .test(keeps_its_exit_status_over_a_restart_of_the_agent)
+        .needs([Need::Bpf]);
     suite
         .row(takes_only_ones_own_processes, "alone", None)
         .needs([Need::Root]);
@@ -194,6 +198,26 @@ fn refuses_bad_requests() {
         .exits(2)
         .says("ancestor");
     process.wait().unwrap();
+}
+
+fn never_signals_the_agent(source: Source) {
+    let bg = Bg::on(Some(source));
+    let agent = bg.agent.as_ref().unwrap().pid();
+    bg.stdout(&format!("adopt --name job --pid {agent}"));
+    let job = bg.run("stop job --json").exits(1).json();
+    assert_eq!(
+        job["cleanup"]["survivors"],
+        json!([{"pid": agent, "reason": "protected"}])
+    );
+    assert!(procfs::is_live(agent));
+}
+
+fn keeps_its_exit_status_over_a_restart_of_the_agent() {
+    let (mut bg, mut process) = (Bg::on(Some(Source::Ebpf)), child("read _; exit 4"));
+    adopt(&bg, &mut process, "");
+    bg.agent.as_mut().unwrap().restart();
+    process.wait().unwrap();
+    assert_eq!(state(&bg.ended()), "exited exit 4");
 }
 
 fn takes_only_ones_own_processes(source: Option<Source>) {

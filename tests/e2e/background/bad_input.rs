@@ -61,6 +61,7 @@ fn is_refused_by_cause_and_other_jobs_go_on() {
         ),
         ("output job --filter ( --regex", "bad regex"),
         ("output job --after soon", "a cursor looks like"),
+        ("stop job --grace 2d", "at most 24 hours"),
         ("stop nobody", "no job is named `nobody`"),
         ("write missing text", "`missing` has finished"),
     ] {

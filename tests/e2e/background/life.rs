@@ -55,6 +55,8 @@ fn stop_is_a_full_reap(source: Option<Source>) {
     let job = bg.job();
     assert_eq!(state(&job), "running");
     let mark = format!("TRACKER_JOB={}", job["mark"].as_str().unwrap());
+    let jobs = bg.pointed(tracker(["jobs", "--json"])).run().json();
+    assert!(each(&jobs["jobs"], &["name", "value"]).contains(&mark.replace('=', " ")));
     let listed = bg
         .pointed(tracker(["ps", "--json", "--marker", &mark]))
         .run()

@@ -25,6 +25,10 @@ pub fn tests(suite: &mut Suite) {
     ] {
         suite.row(its_jobs_end_with_it_unless_kept, name, signal);
     }
+    suite
+        .test(shows_trees_and_orphans_and_reaps_only_its_users_jobs)
+        .needs([Need::Bpf]);
+    suite.test(adopts_a_process_with_no_agent);
     suite.test(its_own_notices_ride_along_once);
     suite.test(a_wait_blocks_no_other_call_and_can_be_cancelled);
     suite.test(replies_are_bounded_and_free_of_escapes);
@@ -144,6 +148,45 @@ fn its_jobs_end_with_it_unless_kept(signal: Option<Signal>) {
             .wait_left(2)
             .contains(&pid(&kept["job"]["pid"]))
     );
+}
+
+fn shows_trees_and_orphans_and_reaps_only_its_users_jobs() {
+    let (agent, user, mark) = (Agent::start(Source::Ebpf), User::nth(0), Mark::job());
+    let leak = Judge::finished(sh("sleep 600 &").mark(&mark).user(user));
+    let mut as_root = Server::start(&mut agent.tracker(["mcp"]));
+    assert_eq!(
+        as_root.call("reap", json!({"mark": mark.arg()}))["terminated"],
+        json!([])
+    );
+
+    let mut server = Server::start(agent.tracker(["mcp"]).user(user));
+    let job = server.call(
+        "start",
+        json!({"name": "job", "command": "sleep", "args": ["601"]}),
+    );
+    let tree = server.call("tree", json!({"name": "job"}));
+    assert_eq!(each(&tree["processes"], &["label"]), ["sleep 601"]);
+    assert!(pids(&server.call("tree", json!({}))["processes"]).contains(&pid(&job["job"]["pid"])));
+    let orphans = server.call("orphaned_jobs", json!({}));
+    assert_eq!(each(&orphans["jobs"], &["value"]), [mark.value.clone()]);
+
+    server.call("reap", json!({"mark": mark.arg(), "dry_run": true}));
+    assert!(!leak.is_empty());
+    assert_eq!(
+        server.call("reap", json!({"mark": mark.arg()}))["outcome"],
+        "clean"
+    );
+    leak.assert_empty();
+}
+
+fn adopts_a_process_with_no_agent() {
+    let (mut server, process) = (Server::alone(), Judge::spawn(&mut sh("exec sleep 600")));
+    server.call("adopt", json!({"name": "job", "pid": process.pid()}));
+    assert_eq!(
+        state(&server.call("stop", json!({"name": "job"}))["job"]),
+        "killed lost"
+    );
+    process.assert_empty();
 }
 
 fn its_own_notices_ride_along_once() {

@@ -35,6 +35,7 @@ use crate::source::{SharedTracking, Tracking};
 pub use caller::Caller;
 pub use events::Subscription;
 pub use follow::follow;
+pub use jobs::grace;
 use store::Store;
 
 pub struct Service {

@@ -13,15 +13,16 @@ use serde::Serialize;
 use super::control::{self, Request};
 use super::log::{Cursor, Log, Streams, Tail, TailQuery};
 use super::matcher::Matcher;
-use super::members::Members;
+use super::members::{Members, job_name};
 use super::notice::{Notice, Queue};
 use super::record::{Reason, Record, Status, StoppedBy};
 use super::store::{Job, Store};
 use super::supervisor::handover::{self, Origin, Plan};
 use super::watch::Change;
 use super::{Pace, Refused, StopOptions, process};
+use crate::agent;
 use crate::backend::{self, Agent};
-use crate::protocol::Outcome;
+use crate::protocol::{JobName, Outcome};
 
 /// How long a supervisor gets to write a job's last notice, once the record says it has ended.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -154,6 +155,10 @@ impl Client {
         latest.with_context(|| Refused::new(format!("no job is named `{name}`")))
     }
 
+    pub fn mark_of(&self, name: &str) -> Result<JobName> {
+        job_name(&self.find(name)?.record)
+    }
+
     /// Brings the record up to date, from the processes themselves if the supervisor is gone.
     pub(super) fn refresh(&self, job: &mut Job) -> Result<()> {
         let (deadline, mut pace) = (Instant::now() + LAST_WORDS, Pace::default());
@@ -179,7 +184,7 @@ impl Client {
 
     /// Changes the record of an unfinished job that has no supervisor.
     fn amend(&self, job: &mut Job, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let _store = self.store.lock()?;
+        let store = self.store.lock()?;
         job.reload()?;
         if !job.record.is_finished() {
             job.record.supervisor_pid = None;
@@ -187,6 +192,8 @@ impl Client {
             // Even on a full disk the caller gets the truth, and the next one tries again.
             if job.save().is_ok() && job.record.is_finished() {
                 Notice::of_end(&job.record).map(|notice| self.notices().push(&notice));
+                drop(store);
+                self.store.prune()?;
             }
         }
         Ok(())
@@ -288,6 +295,7 @@ impl Client {
 
     /// Returns once the job is gone, or has outlasted the reap.
     pub fn stop(&self, name: &str, options: StopOptions) -> Result<Record> {
+        agent::grace(Some(options.grace.as_millis() as u64))?;
         let mut job = self.find(name)?;
         if job.record.supervisor_pid.is_some()
             && self.ask(&mut job, &Request::Stop(options)).is_ok()

@@ -15,7 +15,7 @@ use crate::config::{Config, JOB_MARKER};
 use crate::launch::Launch;
 use crate::protocol::{
     AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, Method, Outcome,
-    ReapParams, Verdict, WaitParams,
+    ReapParams, Reason, Verdict, WaitParams,
 };
 
 const MOST_LISTED: usize = 50;
@@ -168,15 +168,19 @@ impl Members {
         let watched = process.clone();
         // On a thread of its own, since an agent that hangs must not hide the end.
         let _ = thread::Builder::new().spawn(move || {
-            while !matches!(Agent::find(members.socket()), Ok(None)) {
-                if let Ok(status) = members.ask_agent(&WaitParams { pid }) {
-                    let _ = report.send(status);
+            let mut goes_on = !matches!(Agent::find(members.socket()), Ok(None));
+            while goes_on {
+                goes_on = (*watched)
+                    .as_ref()
+                    .is_some_and(|process| !process.has_ended());
+                // The pid is another's now, whose status would be an invention.
+                if !goes_on && !matches!(Process::open(pid), Ok(None)) {
                     return;
                 }
-                thread::sleep(RECONNECT);
-                // Once it is gone its pid may be another's, whose status would be an invention.
-                if watched.as_ref().as_ref().is_none_or(Process::has_ended) {
-                    return;
+                match members.ask_agent(&WaitParams { pid }) {
+                    Ok(status) => (_, goes_on) = (report.send(status), false),
+                    Err(_) if goes_on => thread::sleep(RECONNECT),
+                    Err(_) => {}
                 }
             }
         });
@@ -249,34 +253,41 @@ fn stop_command(
     grace: Duration,
 ) -> Verdict {
     let pid = command.id.pid;
-    let is_command = |left: &Left| left.pid == pid;
+    let reason_left = |verdict: &Verdict| {
+        let mut left = verdict.survivors.iter().chain(&verdict.spared);
+        left.find(|left| left.pid == pid).map(|left| left.reason)
+    };
     // No scan finds the mark on one that was adopted, or has cleared its environment.
-    if !verdict
-        .survivors
-        .iter()
-        .chain(&verdict.spared)
-        .any(is_command)
-    {
+    if reason_left(&verdict).is_none() {
         let under_start = Some(command.id.start.to_string());
-        if let Ok(mut under) = scan(&ReapParams {
+        match scan(&ReapParams {
             under: Some(pid),
             under_start,
             ..params
         }) {
-            under.outcome = under.outcome.max(verdict.outcome);
-            under.cause = under.cause.or(verdict.cause.take());
-            under.survivors.append(&mut verdict.survivors);
-            verdict = under.after(verdict);
+            Ok(mut under) => {
+                under.outcome = under.outcome.max(verdict.outcome);
+                under.cause = under.cause.or(verdict.cause.take());
+                under.survivors.append(&mut verdict.survivors);
+                verdict = under.after(verdict);
+            }
+            Err(error) => verdict.cause = Some(format!("{error:#}")),
         }
     }
-    // Neither keep nor a spare rule shields the very process that a stop is asked for.
-    if !command.has_ended() && !verdict.survivors.iter().any(is_command) {
-        verdict.spared.retain(|left| !is_command(left));
-        verdict.terminated.get_or_insert_default().push(pid);
-        if let Err(reason) = command.stop(grace) {
-            verdict.survivors.push(Left { pid, reason });
-            verdict.outcome = Outcome::Survivors;
+    let result = match reason_left(&verdict) {
+        _ if command.has_ended() => return verdict,
+        // Neither shields the very process that a stop is asked for.
+        Some(Reason::Kept | Reason::Spared) => {
+            verdict.terminated.get_or_insert_default().push(pid);
+            command.stop(grace)
         }
+        other => Err(other.unwrap_or(Reason::Running)),
+    };
+    verdict.spared.retain(|left| left.pid != pid);
+    verdict.survivors.retain(|left| left.pid != pid);
+    if let Err(reason) = result {
+        verdict.survivors.insert(0, Left { pid, reason });
+        verdict.outcome = Outcome::Survivors;
     }
     verdict
 }

@@ -1,12 +1,12 @@
-//! The tools that look beyond background jobs. They reach only the user's own, also for root.
+//! The tools that look beyond background jobs. They take only the user's own jobs, also as root.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tools::{Call, seconds};
-use crate::protocol::{DEFAULT_GRACE, JobName, ReapParams};
+use super::tools::{Call, Nothing, seconds};
+use crate::protocol::{DEFAULT_GRACE, JobName, ReapParams, SortKey, SummaryParams, TreeParams};
 
 fn own_uid() -> u32 {
     rustix::process::geteuid().as_raw()
@@ -14,8 +14,53 @@ fn own_uid() -> u32 {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Tree {
+    /// The processes of this background job.
+    name: Option<String>,
+    /// The descendants of this process.
+    pid: Option<u32>,
+}
+
+pub fn tree(call: &Call, Tree { name, pid }: Tree) -> Result<Value> {
+    ensure!(
+        name.is_none() || pid.is_none(),
+        "give a name or a pid, not both"
+    );
+    let params = match name {
+        Some(name) => {
+            let marker = Some(call.session.client.mark_of(&name)?);
+            TreeParams {
+                marker,
+                uid: Some(own_uid()),
+                ..TreeParams::default()
+            }
+        }
+        None => {
+            let pid = pid.or_else(|| Some(std::os::unix::process::parent_id()));
+            TreeParams {
+                pid,
+                hide_caller: true,
+                ..TreeParams::default()
+            }
+        }
+    };
+    Ok(json!(call.session.backend()?.call(&params)?))
+}
+
+pub fn orphaned_jobs(call: &Call, _: Nothing) -> Result<Value> {
+    let params = SummaryParams {
+        uid: Some(own_uid()),
+        orphaned: true,
+        sort: SortKey::Rss,
+        ..SummaryParams::default()
+    };
+    Ok(json!(call.session.backend()?.call(&params)?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Reap {
-    /// The job's mark, as `NAME=VALUE`.
+    /// The job's mark, as `NAME=VALUE`, from the `name` and `value` that `orphaned_jobs` gives.
     #[schemars(with = "String")]
     #[serde(deserialize_with = "parsed")]
     mark: JobName,

@@ -90,6 +90,11 @@ pub fn all() -> Result<Vec<Tool>> {
             along on every other result. This never blocks: for that, call `wait`."),
         tool("stop", Destroys, stop, "Stop a job and every process it started, detached ones included. Returns once \
             they are gone and their ports are free."),
+        tool("tree", Reads, host::tree, "List running processes with their memory, CPU and listening ports, detached \
+            ones included: those of a background job, those under a pid, or with no argument those under you."),
+        tool("orphaned_jobs", Reads, host::orphaned_jobs, "List this user's jobs that still have processes but no owner \
+            known to be alive, largest first: what earlier sessions and commands may have leaked. If `owner` is \
+            `unknown`, the job may be in use, so ask the user before you reap it."),
         tool("reap", Destroys, host::reap, "Stop every process of one of this user's jobs, named by its mark, such as an \
             orphaned one. Look first with `dry_run`. For a background job, call `stop` instead."),
         tool("clear", Destroys, clear, "Forget finished jobs and delete their logs."),
@@ -100,7 +105,7 @@ pub fn all() -> Result<Vec<Tool>> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Nothing {}
+pub struct Nothing {}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -102,10 +102,9 @@ impl Bg {
     }
 
     fn announce(&self, job: &Record, verb: &str) -> io::Result<()> {
-        self.report(
-            job,
-            &format!("{verb} {} (pid {})", job.name, job.pid.unwrap_or_default()),
-        )
+        let end = job.is_finished().then(|| format!(": {}", job.summary()));
+        let (pid, end) = (job.pid.unwrap_or_default(), end.unwrap_or_default());
+        self.report(job, &format!("{verb} {} (pid {pid}){end}", job.name))
     }
 
     fn start(&self, args: args::Start) -> Result<u8> {
