@@ -10,6 +10,8 @@ mod cli;
 #[allow(dead_code, unused_imports)]
 mod common;
 mod config;
+#[cfg(all(any(fuzzing, test), target_os = "linux"))]
+pub mod fuzzing;
 mod index;
 mod launch;
 mod mcp;

@@ -4,6 +4,7 @@ mod bench;
 mod build_ebpf;
 mod check_install;
 mod debian;
+mod fuzz;
 mod lint;
 mod shell;
 mod test;
@@ -19,6 +20,8 @@ enum Task {
     BuildEbpf(build_ebpf::Options),
     /// Set up what is missing, then run the unit and end-to-end tests
     Test(test::Options),
+    /// Fuzz a parser. Keep what it finds, in fuzz/artifacts, as a test in fuzz/seeds
+    Fuzz(fuzz::Options),
     /// Lint the Python, JavaScript and shell files that git tracks
     Lint,
     /// Measure a release build
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf(options) => build_ebpf::run(&options),
         Task::Test(options) => test::run(options),
         Task::Bench => bench::run(),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Lint => lint::run(),
         Task::CheckInstall(options) => check_install::run(options),
     };

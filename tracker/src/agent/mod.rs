@@ -36,6 +36,8 @@ pub use caller::Caller;
 pub use events::Subscription;
 pub use follow::follow;
 pub use jobs::grace;
+#[cfg(any(fuzzing, test))]
+pub use framing::Framing;
 use store::Store;
 
 pub struct Service {

@@ -2,7 +2,7 @@
 
 mod handle;
 mod host;
-mod parse;
+pub mod parse;
 mod pipes;
 mod table;
 mod usage;
