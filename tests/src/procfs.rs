@@ -49,6 +49,18 @@ pub fn status(pid: u32, key: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
+/// A size in `/proc/PID/status`.
+pub fn kib(pid: u32, key: &str) -> u64 {
+    let size = status(pid, key).and_then(|size| size.strip_suffix(" kB")?.parse().ok());
+    size.expect("a live process has its sizes")
+}
+
+/// How many descriptors a process has open.
+pub fn descriptors(pid: u32) -> usize {
+    let listing = fs::read_dir(format!("/proc/{pid}/fd"));
+    listing.expect("the process is live").count()
+}
+
 /// Every process, zombies included, by rising pid.
 pub fn table() -> Vec<(u32, Stat)> {
     fs::read_dir("/proc")

@@ -30,6 +30,7 @@ const PARAMS: &[fn(&Request)] = &[
     params::<CheckParams>,
     params::<HistoryParams>,
     params::<ListParams>,
+    params::<MetricsParams>,
     params::<PingParams>,
     params::<ReapParams>,
     params::<SubscribeParams>,

@@ -15,6 +15,8 @@ pub const FOR_TESTS: &[Program] = &[
     ("node", "nodejs"),
     ("npm", "npm"),
     ("perl", "perl"),
+    ("prometheus", "prometheus"),
+    ("promtool", "prometheus"),
     ("python3", "python3"),
     ("setpriv", "util-linux"),
     ("ssh-agent", "openssh-client"),

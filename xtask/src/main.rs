@@ -7,6 +7,7 @@ mod debian;
 mod fuzz;
 mod lint;
 mod shell;
+mod soak;
 mod test;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ enum Task {
     BuildEbpf(build_ebpf::Options),
     /// Set up what is missing, then run the unit and end-to-end tests
     Test(test::Options),
+    /// Check that the agent's memory and descriptors stay flat over a million processes
+    Soak(soak::Options),
     /// Fuzz a parser. Keep what it finds, in fuzz/artifacts, as a test in fuzz/seeds
     Fuzz(fuzz::Options),
     /// Lint the Python, JavaScript and shell files that git tracks
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf(options) => build_ebpf::run(&options),
         Task::Test(options) => test::run(options),
         Task::Bench => bench::run(),
+        Task::Soak(options) => soak::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Lint => lint::run(),
         Task::CheckInstall(options) => check_install::run(options),

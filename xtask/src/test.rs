@@ -106,6 +106,7 @@ fn under_sudo(executable: &Path) -> Command {
         "CI",
         "TRACKER_BIN",
         "TRACKER_FIXTURE_BIN",
+        "TRACKER_SOAK_PROCESSES",
         "TRACKER_TEST_SLOWDOWN",
     ] {
         command.args(env::var(name).map(|value| format!("{name}={value}")));

@@ -162,7 +162,14 @@ impl Connection {
             WaitParams::NAME => {
                 tokio::select! { reply = call => reply, error = hang_up(&self.stream) => return Err(error) }
             }
-            _ => call.await,
+            method => {
+                let began = Instant::now();
+                let reply = call.await;
+                if !matches!(&reply, Err(error) if error.code == RpcError::UNKNOWN_METHOD) {
+                    service.metrics.activity.answered(method, began.elapsed());
+                }
+                reply
+            }
         };
         let Some(id) = request.id else { return Ok(()) };
         let reply = reply.and_then(|reply| {

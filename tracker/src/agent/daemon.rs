@@ -12,14 +12,14 @@ use tokio::sync::watch;
 
 use super::listener::SocketClaim;
 use super::store::Store;
-use super::{Service, connection, follow};
+use super::{Service, connection, follow, metrics};
 use crate::config::{Config, ConfigError, SourceChoice};
 use crate::protocol::socket;
 use crate::source::platform::{self, Table};
 use crate::source::{self, Tracking};
 
 /// When no descriptor is free for a new connection.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Runs the agent until it gets TERM or INT. `load` gives the configuration, and again on HUP.
 pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
@@ -39,6 +39,10 @@ pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
     };
     let path = startup.socket.clone().unwrap_or_else(default_socket);
     let claim = SocketClaim::new(&path)?;
+    let scrapes = match startup.metrics_addr {
+        Some(address) => Some(metrics::http::bind(address).await?),
+        None => None,
+    };
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(
         Resource::Nofile,
@@ -79,6 +83,9 @@ pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
     let mut following = tokio::spawn(follow(service.tracking.clone()));
     tokio::spawn(service.clone().run_deferred());
     tokio::spawn(service.clone().run_policies(reloads.subscribe()));
+    if let Some(listener) = scrapes {
+        tokio::spawn(metrics::http::serve(service.clone(), listener));
+    }
     tokio::spawn(accept(service.clone(), claim.listen()?));
     tracing::info!(socket = %path.display(), source, processes, "listening");
     loop {
@@ -164,6 +171,7 @@ async fn reload(service: &Service, load: impl Fn() -> Result<Config, ConfigError
         .config
         .write()
         .unwrap_or_else(PoisonError::into_inner) = Arc::new(config);
+    service.facts.forget_all();
     tracking.catch_up(None).await;
     Ok(())
 }

@@ -48,6 +48,7 @@ pub async fn call(
         ReapParams::NAME => reply(service.reap(caller, request.params()?, turn).await?),
         SweepParams::NAME => reply(service.sweep(caller, request.params()?, turn).await?),
         AdoptParams::NAME => reply(service.adopt(caller, request.params()?).await?),
+        MetricsParams::NAME => reply(service.metrics(caller, request.params()?).await?),
         HistoryParams::NAME => reply(service.history(caller, request.params()?).await?),
         SubscribeParams::NAME => {
             let (subscribed, subscription) = service.subscribe(caller, request.params()?).await?;

@@ -14,6 +14,9 @@ const DEFAULT_LIMIT: u32 = 50;
 impl Service {
     /// A reap that found nothing leaves no entry.
     pub(super) async fn record(&self, subject: Subject, verdict: &Verdict, report_only: bool) {
+        if !report_only {
+            self.metrics.activity.reaped(verdict);
+        }
         let Some(store) = &self.store else { return };
         let signalled = verdict.signalled().len();
         if verdict.outcome == Outcome::Clean && signalled == 0 && verdict.spared.is_empty() {

@@ -15,6 +15,7 @@ mod history;
 mod jobs;
 mod listener;
 mod panes;
+mod metrics;
 mod policy;
 mod processes;
 mod quota;
@@ -46,6 +47,7 @@ pub struct Service {
     config: RwLock<Arc<Config>>,
     /// `None` for a command that works alone.
     store: Option<Store>,
+    metrics: metrics::Metrics,
     quotas: quota::Quotas,
     running: reaping::Running,
     deferred: deferred::Deferred,
@@ -62,6 +64,7 @@ impl Service {
             facts: Arc::new(Facts::new(table)),
             config: RwLock::new(Arc::new(config)),
             store: None,
+            metrics: metrics::Metrics::default(),
             quotas: quota::Quotas::default(),
             running: reaping::Running::default(),
             deferred: deferred::Deferred::default(),

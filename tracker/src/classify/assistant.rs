@@ -80,6 +80,10 @@ impl Rules {
         Self(rules)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.0.iter().map(|rule| &rule.name.0)
+    }
+
     /// The assistant that a process runs. `comm` counts only if there is no command line.
     pub fn assistant(
         &self,

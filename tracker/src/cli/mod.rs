@@ -8,6 +8,7 @@ mod history;
 mod hook;
 mod jobs;
 mod mcp;
+mod metrics;
 mod output;
 mod panes;
 mod ps;
@@ -115,6 +116,8 @@ enum Command {
     Mcp(mcp::Args),
     /// Show the agent's health
     Status(status::Args),
+    /// Print the metrics, in Prometheus's text format
+    Metrics(metrics::Args),
     /// Run the agent in the foreground
     Daemon(daemon::Args),
     /// Detach the probes that an agent has pinned
@@ -153,6 +156,7 @@ pub fn main() -> ExitCode {
         Command::Bg(args) => bg::run(&global, args),
         Command::Mcp(args) => mcp::run(&global, args),
         Command::Status(args) => status::run(&global, args),
+        Command::Metrics(args) => metrics::run(&global, args),
         Command::Daemon(args) => daemon::run(&global, args),
         Command::Unpin(args) => unpin::run(args),
         Command::StandIn => stand_in::serve().map(|()| exit::SUCCESS),

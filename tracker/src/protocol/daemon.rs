@@ -47,6 +47,17 @@ impl From<&Config> for MarkerList {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct MetricsParams {}
+method!(MetricsParams, "daemon.metrics", MetricsText);
+
+#[derive(Serialize, Deserialize)]
+pub struct MetricsText {
+    /// In Prometheus's text format.
+    pub text: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct StatusParams {}
 method!(StatusParams, "daemon.status", Status);
 

@@ -115,7 +115,21 @@ impl Facts {
         &self,
         processes: impl Iterator<Item = &'a Process>,
     ) -> Vec<Option<Usage>> {
-        usage::read(&self.usage_reader, self.table.clone(), processes).await
+        let listeners = Some(Default::default());
+        usage::read(&self.usage_reader, self.table.clone(), listeners, processes).await
+    }
+
+    /// The same without the costly part, which looks at every descriptor.
+    pub async fn usage_without_ports<'a>(
+        &self,
+        processes: impl Iterator<Item = &'a Process>,
+    ) -> Vec<Option<Usage>> {
+        usage::read(&self.usage_reader, self.table.clone(), None, processes).await
+    }
+
+    /// For new rules, since facts remember what the old ones made of them.
+    pub fn forget_all(&self) {
+        self.cache.clear();
     }
 
     /// Drops what is cached for a process, whose parent has changed for example.

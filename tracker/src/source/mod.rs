@@ -24,8 +24,8 @@ pub use deadline::{Depth, Reader};
 pub use ebpf::unpin;
 pub use observation::{Credentials, Details, Environment, Observation, Phase};
 use platform::Table;
-pub use tracking::{Health, Notice, SharedTracking, Source, Tracking, TrackingGuard};
 pub use usage::Usage;
+pub use tracking::{Health, MapFill, Notice, SharedTracking, Source, Tracking, TrackingGuard};
 
 /// Why answers may lack processes.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Mutex, OwnedMutexGuard, broadcast, watch};
 
 use super::markers::{Markers, random_secret};
@@ -37,6 +38,13 @@ pub struct Health {
     pub rebuilds: u64,
     pub process_capacity: u32,
     pub mark_capacity: u32,
+}
+
+/// How full one of the kernel's maps is.
+pub struct MapFill {
+    pub map: &'static str,
+    pub entries: usize,
+    pub capacity: u32,
 }
 
 /// What the index has been told since the agent started.
@@ -219,6 +227,24 @@ impl Tracking {
             #[cfg(target_os = "linux")]
             Source::Probes(probes) => probes.map_entries().unwrap_or_default(),
             Source::Scanner(_) => (0, 0),
+        }
+    }
+
+    /// Unlike [`Self::map_entries`], this does not walk the map of processes.
+    pub fn map_fills(&self) -> Vec<MapFill> {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.map_fills(&self.index).unwrap_or_default(),
+            Source::Scanner(_) => Vec::new(),
+        }
+    }
+
+    /// The seconds that events have waited on the ring.
+    pub fn event_lag(&self) -> Option<Histogram> {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => Some(probes.lag.clone()),
+            Source::Scanner(_) => None,
         }
     }
 

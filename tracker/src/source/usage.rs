@@ -42,17 +42,17 @@ impl Usage {
 }
 
 /// `None` for a process that is gone or cannot be read. One that is slow to list its files has no
-/// ports.
+/// ports, and without `listeners` none has.
 pub(super) async fn read<'a>(
     reader: &Reader,
     table: Arc<Table>,
+    listeners: Option<Listeners>,
     processes: impl Iterator<Item = &'a Process>,
 ) -> Vec<Option<Usage>> {
     let (ids, pids): (Vec<_>, Vec<_>) = processes
         .map(|process| (process.id, process.id.pid))
         .unzip();
-    let listeners = Listeners::default();
-    let read = move |pid, depth| table.usage(pid, (depth == Depth::Full).then_some(&listeners));
+    let read = move |pid, depth| table.usage(pid, listeners.as_ref().filter(|_| depth == Depth::Full));
     let readings = reader.read(&pids, read).await.into_iter().zip(ids);
     readings
         .map(|(reading, id)| {

@@ -64,6 +64,11 @@ pub fn apply(record: &[u8], index: &mut Index, maps: &Maps, incomplete: &mut Has
     index.apply(event);
 }
 
+/// Nanoseconds since boot, if the record is of a fork.
+pub fn fork_time(record: &[u8]) -> Option<u64> {
+    (read::<u32>(record) == kind::FORK).then(|| read::<ProcessEvent>(record).entry.start)
+}
+
 pub fn marked(mark: MarkId, record: &MarkRecord) -> Event {
     Event::Marked {
         mark,

@@ -11,6 +11,7 @@ use crate::common::{
     Counters, Entry, MAX_VALUE_BYTES, MarkId, MarkRecord, Meta, Ownership, ProcessId,
 };
 use crate::index::Job;
+use crate::source::MapFill;
 use crate::source::markers::{Markers, padded};
 
 /// The maps that outlive the agent.
@@ -87,6 +88,18 @@ impl Maps {
             .get(&uid)
             .unwrap_or(0)
             .wrapping_sub(self.refunded.get(&uid).unwrap_or(0)) as i64
+    }
+
+    /// The marks and owners of the user who has the most.
+    pub fn fullest_share(&self) -> std::io::Result<MapFill> {
+        let mut most = 0;
+        self.charged
+            .for_each(|&uid, _| most = most.max(self.held_by(uid)))?;
+        Ok(MapFill {
+            map: "user_share",
+            entries: most as usize,
+            capacity: self.records_per_user,
+        })
     }
 
     fn refund(&self, uid: u32, records: i64) {

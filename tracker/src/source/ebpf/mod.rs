@@ -19,11 +19,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::HashSet;
+use prometheus_client::metrics::histogram::Histogram;
 
 use super::markers::{Markers, random_secret};
 use super::platform::{self, Table};
 use super::scanner::Observer;
-use super::{Gap, Health};
+use super::{Gap, Health, MapFill};
 use crate::common::{Counters, MarkId, Ownership, ProcessId};
 use crate::config::{Limits, Marker};
 use crate::index::{Event, Index, Process, Sighting};
@@ -37,6 +38,7 @@ use takeover::Predecessor;
 
 /// Rebuilds for one answer, while events that concern it keep getting lost.
 const MAX_REBUILDS: usize = 8;
+const LAG_BUCKETS: [f64; 7] = [0.001, 0.01, 0.05, 0.1, 0.5, 1.0, 10.0];
 
 /// Which processes the probes follow.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +75,8 @@ pub struct Probes {
     attached_at: u64,
     inherited_skips: u64,
     pub gaps: Vec<Gap>,
+    /// The wait of the first fork of each drain, in seconds. No other event has a time.
+    pub lag: Histogram,
 }
 
 impl Probes {
@@ -131,6 +135,7 @@ impl Probes {
             attached_at: platform::uptime(),
             inherited_skips: predecessor.skipped_runs,
             gaps: Vec::new(),
+            lag: Histogram::new(LAG_BUCKETS),
         })
     }
 
@@ -167,8 +172,17 @@ impl Probes {
             incomplete,
             ..
         } = self;
-        if !ring.drain(|record| decode::apply(record, index, maps, incomplete)) {
+        let mut first_fork = None;
+        let drained = ring.drain(|record| {
+            first_fork = first_fork.or_else(|| decode::fork_time(record));
+            decode::apply(record, index, maps, incomplete)
+        });
+        if !drained {
             self.repair.get_or_insert_default();
+        }
+        if let Some(time) = first_fork {
+            let nanos = platform::uptime().saturating_sub(time);
+            self.lag.observe(nanos as f64 / 1e9);
         }
     }
 
@@ -289,6 +303,28 @@ impl Probes {
             process_capacity: self.maps.processes.capacity,
             mark_capacity: self.maps.marks.capacity,
         }
+    }
+
+    /// A current index holds each entry of the map of processes, which is too large to walk often.
+    pub fn map_fills(&self, index: &Index) -> std::io::Result<Vec<MapFill>> {
+        let stored = index
+            .processes()
+            .filter(|process| !process.has(crate::common::Entry::UNSTORED));
+        let mut marks = 0;
+        self.maps.marks.for_each(|_, _| marks += 1)?;
+        Ok(vec![
+            MapFill {
+                map: "processes",
+                entries: stored.count(),
+                capacity: self.maps.processes.capacity,
+            },
+            MapFill {
+                map: "marks",
+                entries: marks,
+                capacity: self.maps.marks.capacity,
+            },
+            self.maps.fullest_share()?,
+        ])
     }
 
     /// How many entries the maps of processes and of marks hold. This walks them.

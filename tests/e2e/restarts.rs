@@ -1,0 +1,232 @@
+//! Pinned probes carry lineage through crashes and upgrades, or say that they did not.
+
+use std::process::Stdio;
+use std::time::Instant;
+use std::{fs, thread};
+
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use tracker_tests::*;
+
+pub fn tests(suite: &mut Suite) {
+    suite
+        .test(a_hundred_kills_lose_no_member)
+        .needs([Need::Bpf])
+        .slow();
+    suite
+        .test(an_upgrade_under_a_storm_has_no_gap)
+        .needs([Need::Bpf])
+        .exclusive();
+    suite.test(a_changed_marker_list).needs([Need::Bpf]);
+    for (name, limits) in [
+        ("processes", "processes = 100000"),
+        ("marks", "marks = 4096"),
+        ("ring", "ring-bytes = 65536"),
+    ] {
+        suite
+            .row(changed_sizes_are_migrated, name, limits)
+            .needs([Need::Bpf]);
+    }
+    suite
+        .test(a_migration_into_too_small_a_map)
+        .needs([Need::Bpf]);
+    suite
+        .test(an_unknown_layout_is_never_read)
+        .needs([Need::Bpf]);
+    suite
+        .test(a_full_mark_map_loses_no_member)
+        .needs([Need::Bpf]);
+}
+
+/// A job whose owner has exited, leaving one process.
+pub struct Leak {
+    pub mark: Mark,
+    pub judge: Judge,
+    pub pid: u32,
+}
+
+impl Leak {
+    /// One that has shed its environment, so that only lineage finds it.
+    pub fn hidden(mark: Mark) -> Self {
+        Self::start(mark, "env -i")
+    }
+
+    /// `prefix` goes before the command of the process that is left.
+    pub fn start(mark: Mark, prefix: &str) -> Self {
+        let ready = fresh();
+        let script = format!("({prefix} $(command -v fixture) idle --ready {ready} &)");
+        let judge = Judge::finished(sh(script).mark(&mark));
+        let pid = read_pid(ready);
+        Self { mark, judge, pid }
+    }
+
+    #[track_caller]
+    pub fn assert_reaped(&self, agent: &Agent, basis: &str) {
+        let report = agent.reap(&self.mark).exits(0).json();
+        assert_eq!(report["basis"], basis, "{report}");
+        assert_eq!(pids(&report["terminated"]), [self.pid], "{report}");
+        self.judge.assert_empty();
+    }
+}
+
+fn pinned() -> Agent {
+    Agent::with(Source::Ebpf).pinned().start()
+}
+
+/// The one generation in the pin directory, which has one link for each of the five hooks.
+#[track_caller]
+fn only_generation(agent: &Agent) -> String {
+    let named = |directory, prefix| -> Vec<String> {
+        let entries = fs::read_dir(directory).unwrap();
+        let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| name.starts_with(prefix)).collect()
+    };
+    let [generation] = named(agent.pin_dir(), "v").try_into().unwrap();
+    assert_eq!(named(agent.pin_dir().join(&generation), "link-").len(), 5);
+    generation
+}
+
+/// Of each ten kills, one hits an agent that has just been asked to reap, and nine fall anywhere in
+/// the time that a start takes. A job begins after each.
+fn a_hundred_kills_lose_no_member() {
+    let mut random = SmallRng::seed_from_u64(1);
+    let mut agent = pinned();
+    agent.kill();
+    let began = Instant::now();
+    agent.launch();
+    let mut start_takes = began.elapsed();
+    for _ in 0..10 {
+        let stubborn = Mark::job();
+        let half_reaped = Judge::idle_with(|idle| idle.arg("--ignore-term").mark(&stubborn));
+        let mut client = agent.connect(Framing::Lines);
+        let params = json!({"marker": stubborn.json(), "grace_ms": 600_000});
+        client.request("jobs.reap", params);
+        thread::sleep(start_takes.mul_f64(random.random::<f64>() / 2.0));
+        agent.kill();
+        let mut leaks = vec![Leak::hidden(Mark::job())];
+        for _ in 0..9 {
+            let mut doomed = agent.command().stderr(Stdio::null()).spawn().unwrap();
+            thread::sleep(start_takes.mul_f64(random.random::<f64>() * 1.1));
+            assert_eq!(doomed.try_wait().unwrap(), None, "the agent did not start");
+            doomed.kill().unwrap();
+            doomed.wait().unwrap();
+            leaks.push(Leak::hidden(Mark::job()));
+        }
+        let began = Instant::now();
+        agent.launch();
+        start_takes = began.elapsed();
+        for leak in leaks {
+            leak.assert_reaped(&agent, "lineage");
+        }
+        assert_eq!(agent.reap(&stubborn).exits(0).json()["basis"], "lineage");
+        half_reaped.assert_empty();
+        only_generation(&agent);
+    }
+}
+
+/// A process that hops pids with no environment is lost for good if one of its forks is missed.
+fn an_upgrade_under_a_storm_has_no_gap() {
+    let mut agent = pinned();
+    let storm = Storm::start(1_000_000);
+    for _ in 0..3 {
+        let (mark, ready) = (Mark::job(), fresh());
+        let script =
+            format!("for i in 1 2 3 4; do env -i $(command -v fixture) hop {ready}$i & done");
+        let hoppers = Judge::finished(sh(script).mark(&mark));
+        (1..=4).for_each(|hopper| _ = read_pid(format!("{ready}{hopper}")));
+        assert!(agent.stop().success());
+        agent.launch();
+        assert!(!hoppers.is_empty());
+        let report = agent.reap(&mark).exits(0).json();
+        assert_eq!(report["basis"], "lineage", "{report}");
+        hoppers.assert_empty();
+        only_generation(&agent);
+    }
+    assert!(storm.stop() > 100);
+}
+
+fn a_changed_marker_list() {
+    let [dropped, staying, added] = [(); 3].map(|()| Mark::private().name);
+    let config = |names: [&String; 2]| {
+        let tables = names.map(|name| format!("[[marker]]\nname = {name:?}\n"));
+        tables.concat()
+    };
+    let mut agent = Agent::with(Source::Ebpf)
+        .pinned()
+        .config(config([&dropped, &staying]))
+        .start();
+    let of_dropped = Leak::start(Mark::of(&dropped), "");
+    let of_staying = Leak::hidden(Mark::of(&staying));
+    let of_added = Leak::start(Mark::of(&added), "");
+
+    // Each place in the list now has another marker.
+    agent.write_config(&config([&staying, &added]));
+    agent.restart();
+    for (name, leak) in [(&staying, &of_dropped), (&added, &of_staying)] {
+        let (name, value) = (name.clone(), leak.mark.value.clone());
+        assert_eq!(agent.members(&Mark { name, value }), [0; 0]);
+    }
+    of_staying.assert_reaped(&agent, "lineage");
+    of_added.assert_reaped(&agent, "scan");
+    Leak::hidden(Mark::of(&added)).assert_reaped(&agent, "lineage");
+
+    // Nothing followed the dropped marker in between.
+    agent.write_config(&config([&dropped, &added]));
+    agent.restart();
+    of_dropped.assert_reaped(&agent, "scan");
+}
+
+fn changed_sizes_are_migrated(limits: &str) {
+    let mut agent = pinned();
+    let before = only_generation(&agent);
+    let leak = Leak::hidden(Mark::job());
+    let kept = Leak::start(Mark::job(), "TRACKER_KEEP=1 env -i");
+    agent.write_config(&format!("[limits]\n{limits}"));
+    agent.restart();
+    assert_ne!(only_generation(&agent), before);
+
+    leak.assert_reaped(&agent, "scan");
+    let report = agent.reap(&kept.mark).exits(0).json();
+    assert_eq!(reasons(&report["spared"]), [(kept.pid, "kept")]);
+    Leak::hidden(Mark::job()).assert_reaped(&agent, "lineage");
+}
+
+fn a_migration_into_too_small_a_map() {
+    let mut agent = pinned();
+    let leaks = [(); 4].map(|()| Leak::hidden(Mark::job()));
+    agent.write_config("[limits]\nprocesses = 2");
+    agent.restart();
+    for leak in leaks {
+        let report = agent.check(&leak.mark).json();
+        assert_ne!(report["outcome"], "clean", "{report}");
+    }
+}
+
+fn an_unknown_layout_is_never_read() {
+    let mut agent = pinned();
+    let (hidden, visible) = (Leak::hidden(Mark::job()), Leak::start(Mark::job(), ""));
+    let ours = only_generation(&agent);
+    agent.kill();
+    let newer = format!("v999-{}", ours.split_once('-').unwrap().1);
+    fs::rename(agent.pin_dir().join(&ours), agent.pin_dir().join(newer)).unwrap();
+    agent.launch();
+    assert_eq!(only_generation(&agent), ours);
+
+    assert_eq!(agent.check(&hidden.mark).exits(0).json()["basis"], "scan");
+    visible.assert_reaped(&agent, "scan");
+    Leak::hidden(Mark::job()).assert_reaped(&agent, "lineage");
+}
+
+fn a_full_mark_map_loses_no_member() {
+    let config = "[limits]\nmarks = 4";
+    let mut agent = Agent::with(Source::Ebpf).pinned().config(config).start();
+    agent.kill();
+    let leaks = [(); 8].map(|()| Leak::hidden(Mark::job()));
+    agent.launch();
+    for leak in &leaks {
+        assert_eq!(agent.members(&leak.mark), [leak.pid]);
+    }
+    leaks[7].assert_reaped(&agent, "scan");
+    let status = agent.call("daemon.status", json!({}));
+    assert!(status["map_failures"].as_u64() > Some(0), "{status}");
+}
