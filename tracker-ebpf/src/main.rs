@@ -15,11 +15,15 @@
 // The target has no atomic addition but the intrinsic.
 #![feature(core_intrinsics)]
 #![allow(internal_features)]
+// Passing a record by value would copy it to the 512-byte stack.
+#![allow(clippy::needless_borrows_for_generic_args)]
 
 mod environment;
 mod maps;
 mod marks;
 mod task;
+
+use core::hint::black_box;
 
 use aya_ebpf::helpers::{bpf_get_current_uid_gid, generated::bpf_ktime_get_boot_ns};
 use aya_ebpf::macros::btf_tracepoint;
@@ -101,9 +105,7 @@ fn exec(context: &BtfTracePointContext) -> Option<()> {
     }
     if let Some(stored) = stored {
         // In place: this cannot fail, and cannot undo a cgroup move on another CPU.
-        if entry.mark_count != 0 {
-            stored.marks = entry.marks;
-        }
+        copy_marks(entry, stored);
         (stored.mark_count, stored.keep) = (entry.mark_count, entry.keep);
         (stored.uid, stored.flags, stored.execs) = (entry.uid, entry.flags, entry.execs);
     }
@@ -201,7 +203,12 @@ fn load(event: &mut ProcessEvent, leader: Task) -> Option<&'static mut Entry> {
     let stored = identify(event, leader);
     let entry = &mut event.entry;
     match &stored {
-        Some(stored) => *entry = **stored,
+        Some(stored) => {
+            (entry.parent, entry.parent_start) = (stored.parent, stored.parent_start);
+            (entry.cgroup, entry.execs, entry.keep) = (stored.cgroup, stored.execs, stored.keep);
+            (entry.flags, entry.mark_count) = (stored.flags, stored.mark_count);
+            copy_marks(stored, entry);
+        }
         None => {
             let parent = leader.parent().id().coarse();
             (entry.parent, entry.parent_start) = (parent.pid, parent.start);
@@ -209,6 +216,15 @@ fn load(event: &mut ProcessEvent, leader: Task) -> Option<&'static mut Entry> {
         }
     }
     stored
+}
+
+/// Only the marks in use. A copy of the whole entry would become a call that moves single bytes.
+#[inline(never)]
+fn copy_marks(from: &Entry, to: &mut Entry) {
+    for (from, to) in from.carried().iter().zip(&mut to.marks) {
+        *to = *from;
+        black_box(());
+    }
 }
 
 fn real_uid() -> u32 {

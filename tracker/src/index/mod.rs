@@ -8,6 +8,8 @@ mod cgroups;
 mod event;
 mod jobs;
 mod process;
+#[cfg(all(test, target_os = "linux"))]
+mod replay;
 #[cfg(test)]
 mod tests;
 

@@ -84,7 +84,7 @@ impl Reaper {
         let mut terms_sent = Some(terms_sent);
         let mut signal = Signal::TERM;
         let mut deadline = Instant::now() + self.options.grace;
-        loop {
+        while !look.called_off {
             let stoppable = look
                 .plan
                 .stop

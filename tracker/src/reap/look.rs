@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use super::plan::{Plan, Rules};
-use super::{Finished, Reaper, Target};
+use super::{Extent, Finished, Reaper, Target};
 use crate::common::{FOREVER, MarkId, NANOS_PER_TENTH};
 use crate::index::{Index, Process};
 use crate::protocol::{Basis, Left, Outcome, Reason, Verdict};
@@ -20,6 +20,8 @@ pub struct Look {
     pub closing: Vec<Process>,
     /// Members of which it is not known whether a spare rule covers them.
     pub unread: Vec<Process>,
+    /// The reap was only for as long as the job is orphaned, and it no longer is.
+    pub called_off: bool,
     pub basis: Basis,
     /// Why there may be members beyond these.
     pub doubt: Option<String>,
@@ -80,6 +82,14 @@ impl Reaper {
                 .is_some_and(|mark| process.carried(mark).is_some())
                 && (include_kept || !target.keeps(process, now))
         });
+        let called_off = self.options.extent == Extent::WhileOrphaned
+            && target
+                .mark()
+                .and_then(|mark| tracking.index.job(mark))
+                .is_some_and(|job| job.live_owners().len() > 0);
+        let doubt = called_off
+            .then(|| "the job has an owner again, so the reap was called off".into())
+            .or(doubt);
         let mut unread = Vec::new();
         if !self.options.spare.is_empty() && !members.is_empty() {
             drop(tracking);
@@ -95,6 +105,7 @@ impl Reaper {
             plan,
             closing,
             unread,
+            called_off,
             basis,
             doubt,
         }

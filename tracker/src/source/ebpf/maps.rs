@@ -108,6 +108,12 @@ impl Maps {
             .get(&uid)
             .unwrap_or(0)
             .wrapping_add_signed(records);
+        if self.charged.get(&uid) == Some(refunded) {
+            // The user holds nothing. If a probe charges one just now, it is one more that they may hold.
+            self.charged.remove(&uid);
+            self.refunded.remove(&uid);
+            return;
+        }
         // If this fails the user's share is smaller until the next rebuild.
         let _ = self.refunded.set(&uid, &refunded, If::Always);
     }

@@ -1,0 +1,33 @@
+//! The benchmarks of `cargo xtask bench`. Each measures the tracker beside its peer, in turns, and
+//! prints ratios. They borrow the tests' supervisor, which ends whatever they start.
+
+mod crowd;
+mod lookup;
+mod measure;
+mod panes;
+mod reap;
+mod resources;
+mod storm;
+
+use tracker_tests::{Need, Suite};
+
+fn main() -> std::process::ExitCode {
+    let mut suite = Suite::default();
+    let needs = [Need::Bpf, Need::Cgroups, Need::Checkout];
+    suite.test(lookup::a_job_among_many).needs(needs).slow();
+    suite.test(panes::fifty_panes).needs(needs).slow();
+    suite.test(storm::probes).needs(needs).slow();
+    suite
+        .test(storm::agent)
+        .needs(needs)
+        .needs(["forkstat", "bpftrace"].map(Need::Program))
+        .slow();
+    suite.test(reap::a_thousand_processes).needs(needs).slow();
+    suite.test(reap::run_true).needs(needs).slow();
+    suite
+        .test(resources::scrape_memory_and_idle)
+        .needs(needs)
+        .needs([Need::Program(resources::EXPORTER)])
+        .slow();
+    suite.run()
+}
