@@ -1,6 +1,8 @@
 //! The library behind the `tracker` binary. Programs talk to the agent over its socket, so
 //! [`main`] is the only public item.
 
+#![cfg(any(target_os = "linux", target_os = "macos"))]
+
 mod agent;
 mod backend;
 mod background;

@@ -52,9 +52,8 @@ pub fn run(options: &Options) -> Result<()> {
     fs::write(root().join(DIGEST), digest()?).context(DIGEST)
 }
 
-/// Links the source of `core` into the workspace. Cargo hashes a path outside it into symbol
-/// names, and the object would differ from machine to machine.
-fn link_library() -> Result<PathBuf> {
+/// The source of the standard library.
+pub fn library_source() -> Result<PathBuf> {
     let source = match env::var_os("TRACKER_RUST_SRC") {
         Some(source) => PathBuf::from(source),
         None => {
@@ -68,10 +67,16 @@ fn link_library() -> Result<PathBuf> {
          TRACKER_RUST_SRC to a copy of its `library` directory",
         source.display()
     );
+    Ok(source.canonicalize()?)
+}
+
+/// Links the source of `core` into the workspace. Cargo hashes a path outside it into symbol
+/// names, and the object would differ from machine to machine.
+fn link_library() -> Result<PathBuf> {
     let link = root().join(BUILD_DIR).join("library");
     fs::create_dir_all(root().join(BUILD_DIR))?;
     let _ = fs::remove_file(&link);
-    std::os::unix::fs::symlink(source.canonicalize()?, &link).context("cannot link rust-src")?;
+    std::os::unix::fs::symlink(library_source()?, &link).context("cannot link rust-src")?;
     Ok(link)
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod build_ebpf;
 mod check_install;
+mod cross;
 mod debian;
 mod fuzz;
 mod lint;
@@ -25,6 +26,8 @@ enum Task {
     Soak(soak::Options),
     /// Fuzz a parser. Keep what it finds, in fuzz/artifacts, as a test in fuzz/seeds
     Fuzz(fuzz::Options),
+    /// Check and lint the build for macOS, Windows and FreeBSD
+    Cross(cross::Options),
     /// Lint the Python, JavaScript and shell files that git tracks
     Lint,
     /// Measure a release build
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Task::Bench => bench::run(),
         Task::Soak(options) => soak::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
+        Task::Cross(options) => cross::run(&options),
         Task::Lint => lint::run(),
         Task::CheckInstall(options) => check_install::run(options),
     };

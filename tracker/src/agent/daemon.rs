@@ -15,8 +15,8 @@ use super::store::Store;
 use super::{Service, connection, follow, metrics};
 use crate::config::{Config, ConfigError, SourceChoice};
 use crate::protocol::socket;
+use crate::source::Tracking;
 use crate::source::platform::{self, Table};
-use crate::source::{self, Tracking};
 
 /// When no descriptor is free for a new connection.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -109,7 +109,7 @@ fn open_source(table: &Arc<Table>, config: &Config) -> Result<(Tracking, Option<
     let startup = &config.startup;
     let mut fallback = None;
     if startup.source != SourceChoice::Procfs {
-        match source::probe_host(
+        match platform::probe_host(
             table.clone(),
             &config.markers,
             startup.limits,
@@ -137,7 +137,7 @@ fn open_source(table: &Arc<Table>, config: &Config) -> Result<(Tracking, Option<
 
 fn default_state_dir() -> Result<PathBuf> {
     if geteuid().is_root() {
-        return Ok("/var/lib/tracker".into());
+        return Ok(platform::SYSTEM_STATE_DIR.into());
     }
     let named = std::env::var_os("XDG_STATE_HOME")
         .map(PathBuf::from)

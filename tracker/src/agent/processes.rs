@@ -167,7 +167,10 @@ impl Service {
                         .as_ref()
                         .map(|fact| fact.redacted_command())
                         .unwrap_or_default(),
-                    started: clock.format(process.id.start),
+                    started: match details.and_then(|details| details.started) {
+                        Some(time) => humantime::format_rfc3339_millis(time).to_string(),
+                        None => clock.format(process.id.start),
+                    },
                     cgroup: details.and_then(|details| details.cgroup.clone()),
                     marks: marks.map(|(_, info)| info).collect(),
                     usage: None,

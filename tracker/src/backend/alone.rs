@@ -12,7 +12,7 @@ use crate::protocol::{
     Method, ReapParams, Request, StreamEvent, SubscribeParams, Verdict, encode_request,
 };
 use crate::source::Tracking;
-use crate::source::platform::Table;
+use crate::source::platform::{self, Table};
 use crate::source::scanner::Subreaper;
 
 pub struct Alone {
@@ -42,7 +42,7 @@ impl Alone {
     pub fn probing_descendants(config: Config) -> Result<Self> {
         let table = Arc::new(Table::host());
         let alone = Self::new(
-            crate::source::probe_descendants(table.clone(), &config.markers)?,
+            platform::probe_descendants(table.clone(), &config.markers)?,
             table,
             config,
         )?;

@@ -16,7 +16,7 @@ pub struct Args {
     /// The TOML configuration [default: /etc/tracker/tracker.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where pending reaps and the history are stored [default: /var/lib/tracker for root]
+    /// Where pending reaps and the history are stored [default for root: /var/lib/tracker, or /var/db/tracker on macOS]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Pin the probes here, so that they follow lineage while the agent is down

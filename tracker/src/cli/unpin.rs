@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(Args { pin_dir }: Args) -> Result<u8> {
-    let done = if crate::source::unpin(&pin_dir)? {
+    let done = if crate::source::platform::unpin(&pin_dir)? {
         "detached the probes pinned in"
     } else {
         "no probes are pinned in"

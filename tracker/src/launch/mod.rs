@@ -41,7 +41,9 @@ pub struct Launch {
     pub job: JobName,
     watcher: Watcher,
     keep_entries: Vec<String>,
-    /// Whether every descendant of this process is of the job, and stays a descendant.
+    /// Whether every descendant of this process is of the job.
+    owns_descendants: bool,
+    /// Whether, besides, every process of the job stays a descendant.
     is_subreaper: bool,
 }
 
@@ -67,7 +69,8 @@ impl Launch {
         watch_alone: fn(&JobName, &str) -> Result<(Watcher, MarkerList)>,
     ) -> Result<Self> {
         // Children from before an `exec tracker run` are not the job's, nor are their orphans.
-        let is_subreaper = platform::become_subreaper() && !has_children();
+        let (takes_orphans, owns_descendants) = (platform::become_subreaper(), !has_children());
+        let is_subreaper = takes_orphans && owns_descendants;
         let mut reason = "no agent is running";
         let mut through_agent = None;
         if let Some(mut agent) = Agent::find(socket)? {
@@ -104,6 +107,7 @@ impl Launch {
             job,
             watcher,
             keep_entries,
+            owns_descendants,
             is_subreaper,
         })
     }
@@ -167,7 +171,7 @@ impl Launch {
                 return self.reap_by_scan(params);
             }
         };
-        if !self.is_subreaper
+        if !self.owns_descendants
             || (first.basis == Basis::Lineage && first.outcome != Outcome::Unknown)
         {
             return Ok(first);
@@ -187,7 +191,7 @@ impl Launch {
             return Ok(Verdict::bare(Outcome::Clean, Basis::Scan));
         }
         let own_pid = std::process::id();
-        let subreaper = self.is_subreaper.then(|| Subreaper {
+        let subreaper = self.owns_descendants.then(|| Subreaper {
             pid: own_pid,
             entry: self.job.to_string().into(),
         });
@@ -195,6 +199,15 @@ impl Launch {
             .reap(Caller::this_process(), params)?;
         verdict.spared.retain(|left| left.pid != own_pid);
         verdict.names.remove(&own_pid);
+        let accounts_for_all = verdict.outcome == Outcome::Clean && verdict.spared.is_empty();
+        if self.is_subreaper && accounts_for_all && !children_end() {
+            let why = verdict
+                .cause
+                .map(|caveat| format!(": {caveat}"))
+                .unwrap_or_default();
+            verdict.cause = Some(format!("a process is left that the scan did not find{why}"));
+            verdict.outcome = Outcome::Unknown;
+        }
         Ok(verdict)
     }
 }
@@ -214,11 +227,31 @@ fn watch_alone(job: &JobName, reason: &str) -> Result<(Watcher, MarkerList)> {
             Watcher::Probes(alone)
         }
         Err(error) => {
-            backend::say_alone(reason, &format!("scanning the process table ({error:#})"));
+            let caveat = platform::Table::host().caveat();
+            let caveat = caveat
+                .map(|caveat| format!("; {caveat}"))
+                .unwrap_or_default();
+            backend::say_alone(
+                reason,
+                &format!("scanning the process table ({error:#}){caveat}"),
+            );
             Watcher::Scanner
         }
     };
     Ok((watcher, markers))
+}
+
+/// Whether every child is a zombie, or is about to be. No fork can race with this.
+fn children_end() -> bool {
+    // A wait that does not ask for exits passes over zombies.
+    let options = WaitIdOptions::CONTINUED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    (0..100).any(|_| {
+        let ended = matches!(waitid(WaitId::All, options), Err(rustix::io::Errno::CHILD));
+        if !ended {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        ended
+    })
 }
 
 /// Zombies count.

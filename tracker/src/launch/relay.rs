@@ -17,14 +17,15 @@ use libc::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitOptions, getpgrp, getpid, getsid, kill_process, wait};
 use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::low_level::siginfo::Cause;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use crate::source::{is_in_foreground, platform};
 
 const RELAYED: [c_int; 10] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT,
 ];
 
-pub struct Relay(SignalDelivery<UnixStream, WithOrigin>);
+pub struct Relay(SignalDelivery<UnixStream, WithRawSiginfo>);
 
 impl Relay {
     /// Call it before starting the command, so that no signal falls in between.
@@ -34,8 +35,7 @@ impl Relay {
             .into_iter()
             .filter(|&signal| swap_action(signal, None).sa_sigaction != libc::SIG_IGN);
         let (read, write) = UnixStream::pair()?;
-        SignalDelivery::with_pipe(read, write, WithOrigin::default(), signals.chain([SIGCHLD]))
-            .map(Self)
+        SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals.chain([SIGCHLD])).map(Self)
     }
 
     /// Waits for the command, and collects the orphans that come to us. `None` at the deadline.
@@ -48,16 +48,16 @@ impl Relay {
         loop {
             for origin in self.0.pending() {
                 // A terminal signals the whole group, but tells only the session's leader of a hang-up.
-                let from_terminal = origin.cause == Cause::Kernel || origin.process.is_none();
+                let from_terminal = platform::is_from_terminal(&origin);
                 let hung_up =
-                    matches!(origin.signal, SIGHUP | SIGCONT) && getsid(None) == Ok(getpid());
+                    matches!(origin.si_signo, SIGHUP | SIGCONT) && getsid(None) == Ok(getpid());
                 let has_left_group = || {
                     rustix::process::getpgid(Some(command)).is_ok_and(|group| group != getpgrp())
                 };
-                if origin.signal != SIGCHLD
-                    && (!from_terminal || hung_up || origin.signal == SIGALRM || has_left_group())
+                if origin.si_signo != SIGCHLD
+                    && (!from_terminal || hung_up || origin.si_signo == SIGALRM || has_left_group())
                 {
-                    send(command, origin.signal);
+                    send(command, origin.si_signo);
                 }
             }
             let mut ended = None;
@@ -135,9 +135,7 @@ fn stop_with(signal: c_int) {
         let caught = swap_action(signal, Some(default_action()));
         send(getpid(), signal);
         swap_action(signal, Some(caught));
-    } else if std::fs::File::open("/dev/tty")
-        .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
-    {
+    } else if is_in_foreground() {
         // With no shell watching, whoever stopped the command would continue it and not us.
         send(getpid(), signal);
     }

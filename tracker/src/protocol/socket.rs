@@ -6,10 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 
-#[cfg(target_os = "linux")]
-pub const SYSTEM: &str = "/run/tracker/tracker.sock";
-#[cfg(not(target_os = "linux"))]
-pub const SYSTEM: &str = "/var/run/tracker/tracker.sock";
+pub use crate::source::platform::SYSTEM_SOCKET as SYSTEM;
 
 /// The socket of the user's own agent.
 pub fn of_user() -> PathBuf {

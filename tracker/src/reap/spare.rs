@@ -87,7 +87,7 @@ fn executable_name(details: &Details) -> &[u8] {
 fn is_shared_server(executable: &[u8], comm: &[u8], argv: &[&[u8]]) -> bool {
     let title = argv.first().copied().unwrap_or_default();
     match executable {
-        _ if comm == b"tmux: server" || title == b"SCREEN" => true,
+        _ if comm == crate::source::platform::TMUX_SERVER_COMM || title == b"SCREEN" => true,
         b"sshd" | b"sshd-session" | b"ssh-agent" | b"gpg-agent" => true,
         b"ssh" => {
             title.starts_with(b"ssh: ") && argv.last().is_some_and(|last| last.ends_with(b"[mux]"))
@@ -99,8 +99,6 @@ fn is_shared_server(executable: &[u8], comm: &[u8], argv: &[&[u8]]) -> bool {
                     .iter()
                     .any(|argument| argument.ends_with(b".GradleDaemon"))
         }
-        // macOS has no thread names to tell the server by, but only the server is an orphan.
-        b"tmux" => cfg!(not(target_os = "linux")),
         _ => false,
     }
 }

@@ -1,6 +1,7 @@
 //! What each platform's process table yields.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::common::ProcessId;
 use crate::index::Comm;
@@ -42,10 +43,19 @@ pub struct Details {
     pub executable: Option<Box<[u8]>>,
     /// The v2 path.
     pub cgroup: Option<Arc<str>>,
+    /// Where the process id's start time does not give it, since that clock stops during sleep.
+    pub started: Option<SystemTime>,
 }
 
 impl Details {
     pub const MAX_COMMAND_BYTES: usize = 32 << 10;
+
+    /// Drops the last NUL, and those with which a rewritten title is padded.
+    pub fn command_from(arguments: &[u8]) -> Box<[u8]> {
+        let kept = &arguments[..arguments.len().min(Self::MAX_COMMAND_BYTES)];
+        let last = kept.iter().rposition(|&byte| byte != 0);
+        kept[..last.map_or(0, |last| last + 1)].into()
+    }
 
     pub fn argv(&self) -> Vec<&[u8]> {
         if self.command.is_empty() {

@@ -3,6 +3,7 @@
 mod adopt;
 mod complete;
 mod decode;
+pub mod follow;
 mod load;
 mod maps;
 mod offsets;

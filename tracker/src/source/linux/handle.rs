@@ -55,7 +55,8 @@ pub fn is_gone(id: ProcessId) -> bool {
         Ok(None) => true,
         Ok(Some(handle)) if handle.has_ended() => true,
         _ => match Table::host().identify(id.pid) {
-            Ok(current) => !current.matches(id),
+            // The procfs of another pid namespace describes some other process.
+            Ok(current) => !current.matches(id) && Table::host().check().is_ok(),
             // `hidepid` hides a process in the same way, so ask again.
             Err(_) => {
                 Handle::open(id).is_ok_and(|handle| handle.is_none_or(|handle| handle.has_ended()))

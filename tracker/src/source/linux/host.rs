@@ -8,6 +8,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{Table, parse};
 
+pub const SYSTEM_SOCKET: &str = "/run/tracker/tracker.sock";
+pub const SYSTEM_STATE_DIR: &str = "/var/lib/tracker";
+pub const TMUX_SERVER_COMM: &[u8] = b"tmux: server";
+
 /// Nanoseconds since boot, the clock of every start time and deadline. It cannot be stepped.
 pub fn uptime() -> u64 {
     let now = clock_gettime(ClockId::Boottime);
@@ -29,6 +33,10 @@ pub fn boot_id() -> io::Result<String> {
 /// Whether the pids of the process `pid` are ours. Its `NSpid` line has one for each namespace
 /// from ours inward, and anyone may read it.
 pub fn shares_pid_namespace(pid: u32) -> bool {
+    if Table::host().check().is_err() {
+        // It cannot be told. No process is known then, and each answer says why.
+        return pid != 0;
+    }
     let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
         return false;
     };
@@ -38,6 +46,11 @@ pub fn shares_pid_namespace(pid: u32) -> bool {
 /// Makes orphaned descendants our children. Returns whether the platform can.
 pub fn become_subreaper() -> bool {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
+}
+
+/// Whether the kernel raised a signal, as it does for a terminal, and no process sent it.
+pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
+    signal.si_code > libc::SI_USER
 }
 
 /// Returns freed heap memory to the kernel, which glibc does not do by itself.

@@ -4,12 +4,13 @@ mod handle;
 mod host;
 pub mod parse;
 mod pipes;
+mod probes;
 mod table;
 mod usage;
+mod view;
 
 pub use handle::{Handle, is_gone};
-pub use host::{
-    become_subreaper, boot_id, mount_source, release_memory, shares_pid_namespace, uptime,
-};
+pub use host::*;
+pub use probes::{follow_probes, probe_descendants, probe_host, unpin};
 pub use table::Table;
 pub use usage::Listeners;

@@ -44,7 +44,10 @@ impl Stat {
             flags: fields[9].parse().ok()?,
             cpu_ticks: number(14)?.saturating_add(number(15)?),
             threads: number(20)?,
-            start: number(22)?.checked_mul(NANOS_PER_TICK)?,
+            // Before the zero of a time namespace's clock, it wraps around.
+            start: number(22)?
+                .checked_mul(NANOS_PER_TICK)
+                .map(|start| if start.cast_signed() < 0 { 0 } else { start })?,
             start_code: number(26)?,
             is_thread: fields[38] == "-1",
             environment_bytes: number(51)?.saturating_sub(number(50)?),

@@ -21,11 +21,14 @@ const MAX_ENVIRONMENT_BYTES: usize = 8 << 20;
 const MAX_FILE_BYTES: usize = 1 << 20;
 /// How many milliseconds to wait for an exec to set up its environment.
 const EXEC_PATIENCE: u32 = 500;
+/// How often a process is read again when a thread of it ends under the read.
+const THREAD_RETRIES: u32 = 16;
 
 /// Reads of a process that is gone, or a zombie, fail with [`ErrorKind::NotFound`].
 pub struct Table {
     pub(super) root: PathBuf,
     cgroup_mount: OnceLock<Option<PathBuf>>,
+    has_genuine_load: OnceLock<bool>,
 }
 
 impl Table {
@@ -37,37 +40,8 @@ impl Table {
         Self {
             root: root.into(),
             cgroup_mount: OnceLock::new(),
+            has_genuine_load: OnceLock::new(),
         }
-    }
-
-    /// Fails unless this is a procfs that numbers processes as we do.
-    pub fn check(&self) -> io::Result<()> {
-        let root = self.root.display();
-        let status = std::fs::read(self.root.join("self/status")).map_err(|error| {
-            io::Error::other(format!(
-                "{root} is not a procfs of this pid namespace: {error}"
-            ))
-        })?;
-        match parse::status_field(&status, "NSpid") {
-            Some(pids) if pids.split_whitespace().count() > 1 => Err(io::Error::other(format!(
-                "{root} belongs to another pid namespace: mount a new one"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// What users should know about the processes that this table does not show.
-    pub fn caveat(&self) -> Option<String> {
-        let mountinfo = self.mountinfo();
-        let mount = parse::mounts(&mountinfo).rfind(|mount| Path::new(mount.point) == self.root)?;
-        let option = mount
-            .options
-            .split(',')
-            .find(|option| option.starts_with("hidepid="))?;
-        let root = self.root.display();
-        (!rustix::process::geteuid().is_root()).then(|| {
-            format!("{root} is mounted with {option}, which hides processes that we may not trace")
-        })
     }
 
     pub fn pids(&self) -> io::Result<Vec<u32>> {
@@ -83,8 +57,15 @@ impl Table {
 
     /// The pid that was handed out last. Pids born since an earlier call lie between the two.
     pub fn newest_pid(&self) -> Option<u32> {
-        let load = std::fs::read_to_string(self.root.join("loadavg")).ok()?;
-        load.split_whitespace().nth(4)?.parse().ok()
+        // lxcfs mounts made-up figures over this file, and gVisor always says 0.
+        let path = self.root.join("loadavg");
+        let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
+        let is_genuine = self
+            .has_genuine_load
+            .get_or_init(|| device(&path) == device(&self.root));
+        let load = is_genuine.then(|| std::fs::read_to_string(path))?.ok()?;
+        let newest = load.split_whitespace().nth(4)?.parse().ok();
+        newest.filter(|&pid| pid != 0)
     }
 
     pub fn identify(&self, pid: u32) -> io::Result<ProcessId> {
@@ -131,35 +112,18 @@ impl Table {
         Some(mount.as_ref()?.join(path).metadata().ok()?.ino())
     }
 
+    /// Only the process's own `stat` can say that it is gone. Any other file also goes with a thread.
     pub fn observe(&self, pid: u32, depth: Depth, markers: &Markers) -> io::Result<Observation> {
         let process = self.process(pid)?;
-        let stat = process.stat()?;
-        let thread = if stat.is_exiting() {
-            process.running_thread()?
-        } else {
-            None
-        };
-        let ending = stat.is_exiting() && thread.is_none();
-        let environment = match depth {
-            _ if ending || stat.is_kernel_thread() => Environment::Hidden,
-            Depth::Shallow => Environment::Stuck,
-            Depth::Full => thread.as_ref().unwrap_or(&process).environment(markers)?,
-        };
-        let uid = match &environment {
-            Environment::Entries(entries) if entries.is_empty() => {
-                fstat(&process.directory)?.st_uid
-            }
-            _ => process.credentials()?.real,
-        };
-        Ok(Observation {
-            id: ProcessId::new(pid, stat.start),
-            ppid: stat.ppid,
-            uid,
-            comm: stat.comm,
-            kernel_thread: stat.is_kernel_thread(),
-            ending,
-            environment,
-        })
+        let mut retries = 0..THREAD_RETRIES;
+        loop {
+            match process.observe(pid, &process.stat()?, depth, markers) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    retries.next().ok_or_else(|| io::Error::other(error))?
+                }
+                observed => return observed,
+            };
+        }
     }
 
     pub fn details(&self, pid: u32, depth: Depth) -> io::Result<(ProcessId, Details)> {
@@ -171,31 +135,25 @@ impl Table {
             None
         };
         let running = thread.as_ref().unwrap_or(&process);
-        let mut command = match depth {
+        let command = match depth {
             Depth::Full => running
                 .read("cmdline", Details::MAX_COMMAND_BYTES)
                 .unwrap_or_default(),
             Depth::Shallow => Vec::new(),
         };
-        // A rewritten title is padded with NULs.
-        command.truncate(
-            command
-                .iter()
-                .rposition(|&byte| byte != 0)
-                .map_or(0, |last| last + 1),
-        );
         let executable = readlinkat(&running.directory, "exe", Vec::new()).ok();
         let cgroup = running.read("cgroup", MAX_FILE_BYTES).unwrap_or_default();
         let details = Details {
             ppid: stat.ppid,
             uid: process.credentials()?.real,
             comm: stat.comm,
-            command: command.into(),
+            command: Details::command_from(&command),
             executable: executable.map(|path| {
                 let path = path.as_bytes();
                 path.strip_suffix(b" (deleted)").unwrap_or(path).into()
             }),
             cgroup: parse::cgroup_path(&cgroup).map(Into::into),
+            started: None,
         };
         Ok((ProcessId::new(pid, stat.start), details))
     }
@@ -264,7 +222,11 @@ impl ProcessDirectory {
     }
 
     pub fn stat(&self) -> io::Result<Stat> {
-        let stat = self.parse("stat", Stat::parse)?;
+        let mut stat = self.parse("stat", Stat::parse)?;
+        if stat.is_thread && stat.is_exiting() {
+            // A thread that execs has just taken the leader's place.
+            stat = self.parse("stat", Stat::parse)?;
+        }
         if stat.is_gone() || stat.is_thread {
             Err(ErrorKind::NotFound.into())
         } else {
@@ -278,30 +240,85 @@ impl ProcessDirectory {
 
     /// Once a leader has exited, only the directories of its other threads show its memory.
     pub fn running_thread(&self) -> io::Result<Option<Self>> {
-        let threads = self.list("task")?.into_iter();
-        let mut threads =
-            threads.filter_map(|tid| Self::open(self.path.join(format!("task/{tid}"))).ok());
-        Ok(threads.find(|thread| {
-            thread
-                .parse("stat", Stat::parse)
-                .is_ok_and(|stat| !stat.is_exiting())
-        }))
+        // A thread may start another before it ends, so only a listing with nothing new is the last.
+        let mut ended = foldhash::HashSet::default();
+        for _ in 0..THREAD_RETRIES {
+            let mut tids = self.list("task")?;
+            tids.retain(|&tid| ended.insert(tid));
+            if tids.is_empty() {
+                return Ok(None);
+            }
+            for tid in tids {
+                let thread = Self::open(self.path.join(format!("task/{tid}")));
+                match thread.and_then(|thread| Ok((thread.parse("stat", Stat::parse)?, thread))) {
+                    Ok((stat, thread)) if !stat.is_exiting() => return Ok(Some(thread)),
+                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        let path = self.path.display();
+        Err(io::Error::other(format!(
+            "the threads in {path} change too fast to be read"
+        )))
     }
 
-    fn environment(&self, markers: &Markers) -> io::Result<Environment> {
+    fn observe(
+        &self,
+        pid: u32,
+        stat: &Stat,
+        depth: Depth,
+        markers: &Markers,
+    ) -> io::Result<Observation> {
+        let thread = if stat.is_exiting() {
+            self.running_thread()?
+        } else {
+            None
+        };
+        let ending = stat.is_exiting() && thread.is_none();
+        let environment = match depth {
+            _ if ending || stat.is_kernel_thread() => Environment::Hidden,
+            Depth::Shallow => Environment::Stuck,
+            Depth::Full => thread.as_ref().unwrap_or(self).environment(stat, markers)?,
+        };
+        let uid = match &environment {
+            Environment::Entries(entries) if entries.is_empty() => fstat(&self.directory)?.st_uid,
+            _ => self.credentials()?.real,
+        };
+        Ok(Observation {
+            id: ProcessId::new(pid, stat.start),
+            ppid: stat.ppid,
+            uid,
+            comm: stat.comm,
+            kernel_thread: stat.is_kernel_thread(),
+            ending,
+            environment,
+        })
+    }
+
+    /// Fails with [`ErrorKind::NotFound`] if this thread ends meanwhile.
+    fn environment(&self, process: &Stat, markers: &Markers) -> io::Result<Environment> {
+        let running = || {
+            Some(self.parse("stat", Stat::parse)?)
+                .filter(|stat| !stat.is_exiting())
+                .ok_or(io::Error::from(ErrorKind::NotFound))
+        };
         for _ in 0..EXEC_PATIENCE {
-            let bytes = match self.read("environ", MAX_ENVIRONMENT_BYTES) {
+            let bytes = match self.environ(process.environment_bytes as usize) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    // The files of a thread that has ended belong to root.
+                    if process.threads > 1 {
+                        running()?;
+                    }
                     return Ok(Environment::Hidden);
                 }
+                // Newer kernels refuse to open it for a thread with no memory.
+                Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
                 bytes => bytes?,
             };
             if bytes.is_empty() {
                 // It also reads as empty during an exec or exit.
-                let stat = self.parse("stat", Stat::parse)?;
-                if stat.is_exiting() {
-                    return Err(ErrorKind::NotFound.into());
-                }
+                let stat = running()?;
                 if stat.start_code == 0 || stat.environment_bytes != 0 {
                     std::thread::sleep(Duration::from_millis(1));
                     continue;
@@ -310,6 +327,24 @@ impl ProcessDirectory {
             return Ok(Environment::Entries(markers.select(&bytes)));
         }
         Ok(Environment::Stuck)
+    }
+
+    /// In one call: after an exec a second one would read nothing, which looks like the end.
+    fn environ(&self, expected_bytes: usize) -> io::Result<Vec<u8>> {
+        let read = || {
+            let file = openat(&self.directory, "environ", OFlags::CLOEXEC, Mode::empty())?;
+            let mut room = (expected_bytes.min(MAX_ENVIRONMENT_BYTES) + 1).max(4096);
+            loop {
+                let mut bytes = Vec::with_capacity(room);
+                if rustix::io::pread(&file, spare_capacity(&mut bytes), 0)? < room
+                    || room > MAX_ENVIRONMENT_BYTES
+                {
+                    return Ok(bytes);
+                }
+                room *= 4;
+            }
+        };
+        read().map_err(|errno| at(&self.path.join("environ"), errno))
     }
 }
 

@@ -4,11 +4,12 @@
 //! scan goes on to the pids handed out since it began, until a round finds every one of them alive:
 //! from then on, each new process descends from one that has been read.
 
+use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashSet;
 
-use super::{Observer, Readings, observe};
+use super::{Observer, Readings, list, observe};
 use crate::source::Depth;
 use crate::source::markers::Markers;
 use crate::source::platform::Table;
@@ -19,8 +20,12 @@ const MAX_PIDS_TRIED: u32 = 512;
 /// A fork takes its pid a moment before the table shows it.
 const FORKS_IN_FLIGHT: u32 = 32;
 
-/// Adds the processes born since `newest` was the last pid. Returns whether none can be missing.
-pub async fn newcomers(observer: &Observer, readings: &mut Readings, newest: Option<u32>) -> bool {
+/// Adds the processes born since `newest` was the last pid. The error says why some may be missing.
+pub async fn newcomers(
+    observer: &Observer,
+    readings: &mut Readings,
+    newest: Option<u32>,
+) -> io::Result<()> {
     let shared = Arc::new(Mutex::new(std::mem::take(readings)));
     let (table, markers, for_thread) = (
         observer.table.clone(),
@@ -37,9 +42,12 @@ pub async fn newcomers(observer: &Observer, readings: &mut Readings, newest: Opt
         }
         .run(newest)
     };
-    let settled = observer.reader.read(&[0], chase).await;
+    let mut settled = observer.reader.read(&[0], chase).await;
     *readings = std::mem::take(&mut *shared.lock().unwrap_or_else(PoisonError::into_inner));
-    settled == [Some(true)]
+    settled
+        .pop()
+        .flatten()
+        .unwrap_or_else(|| Err(io::Error::other("new processes could not be read in time")))
 }
 
 struct Chase<'a> {
@@ -55,7 +63,7 @@ impl Chase<'_> {
         use_readings(&mut self.readings.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn run(&self, newest: Option<u32>) -> bool {
+    fn run(&self, newest: Option<u32>) -> io::Result<()> {
         let mut last = newest.map(|pid| pid.saturating_sub(FORKS_IN_FLIGHT));
         let mut visited: HashSet<u32> = HashSet::default();
         let mut latest: Vec<u32> = self.with(|readings| readings.seen.keys().copied().collect());
@@ -67,10 +75,7 @@ impl Chase<'_> {
                     (last..newest).map(|pid| pid + 1).collect()
                 }
                 // Zombies are listed round after round.
-                _ => self
-                    .table
-                    .pids()
-                    .unwrap_or_default()
+                _ => list(self.table)?
                     .into_iter()
                     .filter(|&pid| visited.insert(pid))
                     .collect(),
@@ -85,7 +90,7 @@ impl Chase<'_> {
                     .iter()
                     .filter_map(|pid| readings.seen.get(pid))
                     .filter(|seen| {
-                        seen.ppid != 0
+                        seen.ppid > 1
                             && !readings.seen.contains_key(&seen.ppid)
                             && reread.insert((seen.id, seen.ppid))
                     });
@@ -100,14 +105,14 @@ impl Chase<'_> {
                     .is_ok_and(|seen| reread.contains(&(seen.id, ppid)));
                 settled &= self.with(|readings| {
                     readings.add(pid, reading)
-                        && (ppid == 0 || is_reread || readings.seen.contains_key(&ppid))
+                        && (ppid <= 1 || is_reread || readings.seen.contains_key(&ppid))
                 });
             }
             if settled {
-                return true;
+                return Ok(());
             }
             latest = pids;
         }
-        false
+        Err(io::Error::other("processes came and went too fast to scan"))
     }
 }

@@ -2,6 +2,8 @@
 
 mod chase;
 mod lineage;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -129,6 +131,10 @@ fn observe(table: &Table, markers: &Markers, pid: u32, depth: Depth) -> io::Resu
         })
 }
 
+fn list(table: &Table) -> io::Result<Vec<u32>> {
+    table.pids().or_else(|_| table.pids())
+}
+
 /// A subreaper whose every descendant belongs to one job.
 pub struct Subreaper {
     pub pid: u32,
@@ -142,6 +148,9 @@ pub struct Scanner {
     /// Processes read within their birth tick. Another could get the same id, so what was learnt
     /// of them is not trusted on the next reading.
     unsettled: HashSet<ProcessId>,
+    /// The pids of which it is not known whether they are kept: they could not be read, or a parent
+    /// that they would inherit from could not.
+    unread: HashSet<u32>,
     pub gaps: Vec<Gap>,
 }
 
@@ -151,6 +160,7 @@ impl Scanner {
             observer: Observer::new(table, markers),
             subreaper,
             unsettled: HashSet::default(),
+            unread: HashSet::default(),
             gaps: Vec::new(),
         }
     }
@@ -159,27 +169,22 @@ impl Scanner {
     pub async fn scan(&mut self, index: &mut Index) {
         let (table, began) = (&self.observer.table, platform::uptime());
         let newest = table.newest_pid();
+        let gap = |error: io::Error| Gap {
+            uid: None,
+            cause: error.to_string(),
+        };
         let pids = match table
             .check()
-            .and_then(|()| table.pids().or_else(|_| table.pids()))
+            .or_else(|_| table.check())
+            .and_then(|()| list(table))
         {
             Ok(pids) => pids,
-            Err(error) => {
-                return self.gaps = vec![Gap {
-                    uid: None,
-                    cause: error.to_string(),
-                }];
-            }
+            Err(error) => return self.gaps = vec![gap(error)],
         };
         let mut readings = self.observer.read(&pids).await;
-        let settled = chase::newcomers(&self.observer, &mut readings, newest).await;
-        self.gaps = readings.gaps().collect();
-        if !settled {
-            self.gaps.push(Gap {
-                uid: None,
-                cause: "processes came and went too fast to scan".into(),
-            });
-        }
+        let chased = chase::newcomers(&self.observer, &mut readings, newest).await;
+        self.gaps = readings.gaps().chain(chased.err().map(gap)).collect();
+        self.unread.clear();
         let known: Vec<u32> = index.processes().map(|process| process.id.pid).collect();
         self.apply(index, &known, readings, began);
         self.unsettled.retain(|&id| index.get(id).is_some());
@@ -194,23 +199,28 @@ impl Scanner {
                 .gaps()
                 .take(MAX_GAPS.saturating_sub(self.gaps.len())),
         );
-        let unread = unread(&readings);
         self.apply(index, pids, readings, began);
-        unread
+        let unread = pids.iter().filter(|pid| self.unread.contains(pid));
+        unread.copied().collect()
     }
 
     fn apply(&mut self, index: &mut Index, asked: &[u32], readings: Readings, began: u64) {
-        for pid in asked
+        asked.iter().for_each(|pid| _ = self.unread.remove(pid));
+        self.unread.extend(unread(&readings));
+        for &pid in asked
             .iter()
             .filter(|pid| !readings.failed.contains_key(pid))
         {
-            if let Some(known) = index.by_pid(*pid)
-                && readings
-                    .seen
-                    .get(pid)
-                    .is_none_or(|seen| seen.id != known.id)
-            {
-                index.apply(Event::gone(known.id));
+            let Some(known) = index.by_pid(pid) else {
+                continue;
+            };
+            match readings.seen.get(&pid) {
+                Some(seen) if seen.id == known.id => {}
+                // A member that is no longer ours to read is not gone.
+                None if !known.marks.is_empty() && self.observer.table.hides(pid) => {
+                    self.unread.insert(pid);
+                }
+                _ => index.apply(Event::gone(known.id)),
             }
         }
         for mut observation in readings.parents_first() {
@@ -227,6 +237,10 @@ impl Scanner {
             // Pid 1 also takes in the orphans of processes that entered its namespace from outside.
             let inherits =
                 observation.ppid != 1 || subreaper.is_some_and(|subreaper| subreaper.pid == 1);
+            if known.is_none() && inherits && self.unread.contains(&observation.ppid) {
+                self.unread.insert(id.pid);
+                self.unsettled.insert(id);
+            }
             let base = known.unwrap_or_else(|| newborn(index, &observation, inherits));
             let entry = derive(index, &self.observer.markers, base, &observation);
             index.apply(Event::Seen(

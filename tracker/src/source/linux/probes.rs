@@ -1,0 +1,35 @@
+//! The probes, as the rest of the program starts them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Table;
+use crate::config::{Limits, Marker};
+pub use crate::source::ebpf::follow::follow_probes;
+pub use crate::source::ebpf::unpin;
+use crate::source::ebpf::{Probes, Scope};
+use crate::source::{Source, Tracking};
+
+/// Attaches the probes for the whole host. The error says why they cannot load, and what to do.
+pub fn probe_host(
+    table: Arc<Table>,
+    markers: &[Marker],
+    limits: Limits,
+    pin_dir: Option<&Path>,
+) -> Result<Tracking> {
+    let probes = Probes::start(table, markers, limits, Scope::Host, pin_dir)?;
+    Ok(Tracking::new(Source::Probes(Box::new(probes))))
+}
+
+/// Attaches probes that follow only this process's descendants, for as long as it runs.
+pub fn probe_descendants(table: Arc<Table>, markers: &[Marker]) -> Result<Tracking> {
+    // Nothing reads the ring while the command runs. The maps have the answer.
+    let limits = Limits {
+        ring_bytes: 256 << 10,
+        ..Limits::default()
+    };
+    let probes = Probes::start(table, markers, limits, Scope::Descendants, None)?;
+    Ok(Tracking::new(Source::Probes(Box::new(probes))))
+}

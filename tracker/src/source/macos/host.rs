@@ -1,0 +1,88 @@
+//! The names that the rest of the program uses, bound to the running kernel.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::xnu::{self, Xnu};
+use crate::common::ProcessId;
+use crate::config::{Limits, Marker};
+use crate::source::{SharedTracking, Tracking};
+
+pub const SYSTEM_SOCKET: &str = "/var/run/tracker/tracker.sock";
+pub const SYSTEM_STATE_DIR: &str = "/var/db/tracker";
+/// tmux cannot rename a process here, so its clients have this name too.
+pub const TMUX_SERVER_COMM: &[u8] = b"tmux";
+
+const NO_PROBES: &str = "the probes need Linux";
+
+pub type Table = super::table::Table<Xnu>;
+pub type Handle = super::handle::Handle<Xnu>;
+
+impl Table {
+    pub fn host() -> Self {
+        Self(Xnu)
+    }
+}
+
+impl Handle {
+    /// `None` if no process has the pid.
+    pub fn open(id: ProcessId) -> io::Result<Option<Self>> {
+        Table::host().handle(id.pid)
+    }
+}
+
+/// Whether the process is known to be really gone. A zombie is.
+pub fn is_gone(id: ProcessId) -> bool {
+    Table::host().is_gone(id)
+}
+
+/// Nanoseconds since boot, the clock of every start time and deadline. It cannot be stepped, and
+/// stands still while the machine sleeps.
+pub fn uptime() -> u64 {
+    xnu::time_awake()
+}
+
+/// Differs whenever stored process ids mean nothing: after a reboot.
+pub fn boot_id() -> io::Result<String> {
+    let uuid = xnu::named(c"kern.bootsessionuuid")?;
+    Ok(String::from_utf8_lossy(&uuid).trim_end_matches('\0').into())
+}
+
+/// There is only one. Pid 0 stands for a peer that the kernel did not name.
+pub fn shares_pid_namespace(pid: u32) -> bool {
+    pid != 0
+}
+
+/// Orphans always go to launchd.
+pub fn become_subreaper() -> bool {
+    false
+}
+
+/// The system's allocator does this by itself.
+pub fn release_memory() {}
+
+/// xnu names the terminal emulator as the sender of a key's signal, as if it had called `kill`. So
+/// such a signal is taken to be the terminal's whenever it could be.
+pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
+    let keys = [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGWINCH];
+    keys.contains(&signal.si_signo) && crate::source::is_in_foreground()
+}
+
+pub fn probe_host(_: Arc<Table>, _: &[Marker], _: Limits, _: Option<&Path>) -> Result<Tracking> {
+    bail!(NO_PROBES)
+}
+
+pub fn probe_descendants(_: Arc<Table>, _: &[Marker]) -> Result<Tracking> {
+    bail!(NO_PROBES)
+}
+
+pub async fn follow_probes(_: &SharedTracking) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn unpin(_pin_dir: &Path) -> Result<bool> {
+    bail!(NO_PROBES)
+}

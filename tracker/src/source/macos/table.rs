@@ -1,0 +1,240 @@
+//! The process table, read through libproc.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use rustix::io::Errno;
+
+use super::Kernel;
+use super::decode::{self, Arguments, Birth, Descriptor, Pipe, Record, Resources, Summary, Task};
+use crate::common::ProcessId;
+use crate::index::Comm;
+use crate::source::markers::Markers;
+use crate::source::{Credentials, Depth, Details, Environment, Observation, Phase};
+
+/// How many milliseconds to wait for a spawn or an exec to set up its stack.
+const EXEC_PATIENCE: u32 = 500;
+/// Descriptors looked at in one process.
+const MAX_DESCRIPTORS: usize = 16_384;
+
+/// Reads of a process that is gone, or a zombie, fail with [`ErrorKind::NotFound`]. Only root may
+/// read the start time of another user's process, so to anybody else it has no id.
+pub struct Table<K>(pub(super) K);
+
+impl<K: Kernel> Table<K> {
+    /// Fails if start times would be on another clock than ours.
+    pub fn check(&self) -> io::Result<()> {
+        if self.0.is_translated() {
+            return Err(io::Error::other(
+                "this build runs under Rosetta, whose clock is not the kernel's: install the arm64 build",
+            ));
+        }
+        Ok(())
+    }
+
+    /// What users should know about the processes that this table does not show.
+    pub fn caveat(&self) -> Option<String> {
+        Some("macOS hides the environment of Apple's own programs, which are found only through their parents".into())
+    }
+
+    pub fn pids(&self) -> io::Result<Vec<u32>> {
+        let listing = self
+            .0
+            .list_pids()
+            .map_err(|errno| io::Error::other(format!("cannot list the processes: {errno}")))?;
+        // Pid 0 is the kernel.
+        Ok(decode::records(&listing).filter(|&pid| pid != 0).collect())
+    }
+
+    /// xnu does not tell, and needs not: its listing is atomic.
+    pub fn newest_pid(&self) -> Option<u32> {
+        None
+    }
+
+    /// Whether a live process has the pid, and is not ours to read.
+    pub fn hides(&self, pid: u32) -> bool {
+        self.identify(pid)
+            .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    }
+
+    pub fn identify(&self, pid: u32) -> io::Result<ProcessId> {
+        self.read(pid, |_| Ok(())).map(|(id, ())| id)
+    }
+
+    /// The current parent.
+    pub fn parent(&self, pid: u32) -> io::Result<u32> {
+        Ok(self.summary(pid)?.ppid)
+    }
+
+    pub fn phase(&self, pid: u32) -> io::Result<Phase> {
+        Ok(Phase {
+            execed: self.summary(pid)?.has_execed(),
+            busy: self.info::<Task>(pid)?.running_threads > 0,
+        })
+    }
+
+    pub fn credentials(&self, pid: u32) -> io::Result<Credentials> {
+        let summary = self.summary(pid)?;
+        Ok(Credentials {
+            real: summary.real_uid,
+            saved: summary.saved_uid,
+        })
+    }
+
+    /// macOS has no cgroups.
+    pub fn cgroup(&self, _pid: u32) -> io::Result<Option<String>> {
+        Ok(None)
+    }
+
+    pub fn cgroup_id(&self, _path: &str) -> Option<u64> {
+        None
+    }
+
+    pub fn observe(&self, pid: u32, depth: Depth, markers: &Markers) -> io::Result<Observation> {
+        let (id, (summary, environment)) = self.read(pid, |summary| match depth {
+            _ if summary.is_exiting() => Ok((summary, Environment::Hidden)),
+            Depth::Shallow => Ok((summary, Environment::Stuck)),
+            Depth::Full => self.environment(pid, summary, markers),
+        })?;
+        Ok(Observation {
+            id,
+            ppid: summary.ppid,
+            uid: summary.real_uid,
+            comm: Comm::new(&summary.comm),
+            kernel_thread: false,
+            ending: summary.is_exiting(),
+            environment,
+        })
+    }
+
+    pub fn details(&self, pid: u32, depth: Depth) -> io::Result<(ProcessId, Details)> {
+        self.read(pid, |summary| {
+            let stack = match depth {
+                Depth::Full => self.0.arguments(pid).unwrap_or_default(),
+                Depth::Shallow => Vec::new(),
+            };
+            let command = Arguments::parse(&stack).map_or(&[][..], |found| found.command);
+            Ok(Details {
+                ppid: summary.ppid,
+                uid: summary.real_uid,
+                comm: Comm::new(&summary.comm),
+                command: Details::command_from(command),
+                executable: self.0.executable(pid).ok().map(Into::into),
+                started: self.info::<Birth>(pid).ok().and_then(|birth| birth.time()),
+                ..Details::default()
+            })
+        })
+    }
+
+    /// The pipes on the process's stdout and stderr, by the handles of their read ends.
+    pub fn output_pipes(&self, pid: u32) -> Vec<u64> {
+        let pipes = [1, 2].into_iter().filter_map(|fd| self.file(pid, fd));
+        pipes.map(|pipe: Pipe| pipe.peer_handle).collect()
+    }
+
+    /// Whether the process has one of `pipes` open for reading: on stdin, or with `anywhere` on
+    /// any descriptor.
+    pub fn reads_pipe(&self, pid: u32, pipes: &[u64], anywhere: bool) -> bool {
+        let fds = if anywhere {
+            self.descriptors(pid, Descriptor::PIPE)
+        } else {
+            vec![0]
+        };
+        fds.into_iter()
+            .filter_map(|fd| self.file(pid, fd))
+            .any(|pipe: Pipe| pipe.is_read_end() && pipes.contains(&pipe.handle))
+    }
+
+    /// Calls go by pid, so what `read` finds counts only if the start time is the same before and
+    /// after it.
+    pub(super) fn read<T>(
+        &self,
+        pid: u32,
+        read: impl FnOnce(Summary) -> io::Result<T>,
+    ) -> io::Result<(ProcessId, T)> {
+        let before = self.resources(pid);
+        // Another user's zombie is gone too, so this error comes first.
+        let summary = self.summary(pid)?;
+        let start = before?.start;
+        let found = read(summary);
+        if self.resources(pid)?.start != start {
+            return Err(ErrorKind::NotFound.into());
+        }
+        Ok((ProcessId::new(pid, self.0.timebase().nanos(start)), found?))
+    }
+
+    /// Also returns the summary as it was last read.
+    fn environment(
+        &self,
+        pid: u32,
+        mut summary: Summary,
+        markers: &Markers,
+    ) -> io::Result<(Summary, Environment)> {
+        for _ in 0..EXEC_PATIENCE {
+            match self.0.arguments(pid) {
+                Ok(stack) => {
+                    let found = Arguments::parse(&stack).ok_or_else(|| garbled(pid))?;
+                    let entries = markers.select(found.environment);
+                    return Ok((summary, Environment::Entries(entries)));
+                }
+                Err(Errno::PERM | Errno::ACCESS) => return Ok((summary, Environment::Hidden)),
+                Err(Errno::INVAL | Errno::IO) => {}
+                Err(errno) => return Err(about(pid, errno)),
+            }
+            // It has gone, is going, has become another user's, or has no stack yet.
+            summary = self.summary(pid)?;
+            if summary.is_exiting() {
+                return Ok((summary, Environment::Hidden));
+            }
+            self.resources(pid)?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok((summary, Environment::Stuck))
+    }
+
+    fn summary(&self, pid: u32) -> io::Result<Summary> {
+        Some(self.info::<Summary>(pid)?)
+            .filter(|summary| !summary.is_zombie())
+            .ok_or(ErrorKind::NotFound.into())
+    }
+
+    pub(super) fn resources(&self, pid: u32) -> io::Result<Resources> {
+        whole(pid, self.0.resource_usage(pid))
+    }
+
+    fn info<T: Record>(&self, pid: u32) -> io::Result<T> {
+        whole(pid, self.0.process_info(pid, T::FLAVOR, size_of::<T>()))
+    }
+
+    /// `None` if the descriptor is closed, or of another kind.
+    pub(super) fn file<T: Record>(&self, pid: u32, fd: i32) -> Option<T> {
+        decode::record(&self.0.file_info(pid, fd, T::FLAVOR, size_of::<T>()).ok()?)
+    }
+
+    pub(super) fn descriptors(&self, pid: u32, kind: u32) -> Vec<i32> {
+        let bytes = MAX_DESCRIPTORS * size_of::<Descriptor>();
+        let listing = self.0.process_info(pid, Descriptor::LIST_FLAVOR, bytes);
+        decode::records::<Descriptor>(&listing.unwrap_or_default())
+            .filter(|descriptor| descriptor.kind == kind)
+            .map(|descriptor| descriptor.fd)
+            .collect()
+    }
+}
+
+fn whole<T: bytemuck::Pod>(pid: u32, answer: Result<Vec<u8>, Errno>) -> io::Result<T> {
+    decode::record(&answer.map_err(|errno| about(pid, errno))?).ok_or_else(|| garbled(pid))
+}
+
+fn garbled(pid: u32) -> io::Error {
+    let message = format!("cannot parse what the kernel says of pid {pid}");
+    io::Error::new(ErrorKind::InvalidData, message)
+}
+
+fn about(pid: u32, errno: Errno) -> io::Error {
+    let kind = match errno {
+        Errno::SRCH => ErrorKind::NotFound,
+        Errno::PERM | Errno::ACCESS => ErrorKind::PermissionDenied,
+        _ => ErrorKind::Other,
+    };
+    io::Error::new(kind, format!("cannot read pid {pid}: {errno}"))
+}
