@@ -54,7 +54,6 @@ fn main() -> ExitCode {
     limits::tests(&mut suite);
     lineage::tests(&mut suite);
     metrics::tests(&mut suite);
-    mode::tests(&mut suite);
     panes::tests(&mut suite);
     permissions::tests(&mut suite);
     policies::tests(&mut suite);

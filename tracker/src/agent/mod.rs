@@ -14,8 +14,8 @@ mod framing;
 mod history;
 mod jobs;
 mod listener;
-mod panes;
 mod metrics;
+mod panes;
 mod policy;
 mod processes;
 mod quota;
@@ -36,9 +36,9 @@ use crate::source::{SharedTracking, Tracking};
 pub use caller::Caller;
 pub use events::Subscription;
 pub use follow::follow;
-pub use jobs::grace;
 #[cfg(any(fuzzing, test))]
 pub use framing::Framing;
+pub use jobs::grace;
 use store::Store;
 
 pub struct Service {

@@ -21,10 +21,8 @@ mod usage;
 
 pub use deadline::{Depth, Reader};
 pub use observation::{Credentials, Details, Environment, Observation, Phase};
-use platform::Table;
-pub use usage::Usage;
 pub use tracking::{Health, MapFill, Notice, SharedTracking, Source, Tracking, TrackingGuard};
-pub use tracking::{Health, Notice, SharedTracking, Source, Tracking, TrackingGuard};
+pub use usage::Usage;
 
 /// Why answers may lack processes.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -52,7 +52,8 @@ pub(super) async fn read<'a>(
     let (ids, pids): (Vec<_>, Vec<_>) = processes
         .map(|process| (process.id, process.id.pid))
         .unzip();
-    let read = move |pid, depth| table.usage(pid, listeners.as_ref().filter(|_| depth == Depth::Full));
+    let read =
+        move |pid, depth| table.usage(pid, listeners.as_ref().filter(|_| depth == Depth::Full));
     let readings = reader.read(&pids, read).await.into_iter().zip(ids);
     readings
         .map(|(reading, id)| {
