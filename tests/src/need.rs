@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use crate::{cgroup, procfs, sandbox};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     /// Root with `CAP_SYS_ADMIN`: other users, namespaces, mounts and chosen pids.
     Root,

@@ -13,6 +13,7 @@ use crate::{Need, Source, patience};
 
 /// Set in the process that runs one test, to that test's name.
 const SELECTED: &str = "TRACKER_TEST_NAME";
+const KERNEL_ONLY: &str = "TRACKER_TEST_KERNEL";
 
 /// Tests mostly wait, so more of them run at once than a small machine has cores.
 const DEFAULT_THREADS: usize = 4;
@@ -30,6 +31,13 @@ struct Test {
     /// The time limit, in multiples of [`patience`].
     limit: u64,
     body: Box<dyn Fn() + Send>,
+}
+
+impl Test {
+    /// Whether it loads the probes, and can run in a VM.
+    fn is_of_the_kernel(&self) -> bool {
+        self.needs.contains(&Need::Bpf) && !self.needs.contains(&Need::Checkout)
+    }
 }
 
 /// The tests that were just added.
@@ -139,6 +147,11 @@ impl Suite {
             machine: RwLock::new(()),
             show_output: arguments.nocapture,
         });
+        if let Ok(filters) = env::var(KERNEL_ONLY) {
+            let wanted = |name: &str| filters.split(',').any(|filter| name.contains(filter));
+            self.tests
+                .retain(|test| test.is_of_the_kernel() && wanted(&test.name));
+        }
         self.tests.sort_by_key(|test| test.exclusive);
         let trials = self.tests.into_iter().map(|test| {
             let runner = runner.clone();

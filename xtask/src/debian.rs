@@ -55,12 +55,17 @@ fn python_makes_venvs() -> bool {
 }
 
 fn apt_install(packages: &[&str]) -> Result<()> {
-    ensure!(is_on_path("apt-get"), "this machine has no apt-get");
-    let apt_get = |args: &[&str]| {
-        let mut apt = as_root("env");
-        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
-        shell::read(apt.args(["-o", "DPkg::Lock::Timeout=300"]).args(args)).map(drop)
-    };
-    apt_get(&["update"])?;
+    update()?;
     apt_get(&[&["install", "--no-install-recommends"], packages].concat())
+}
+
+pub fn update() -> Result<()> {
+    apt_get(&["update"])
+}
+
+fn apt_get(args: &[&str]) -> Result<()> {
+    ensure!(is_on_path("apt-get"), "this machine has no apt-get");
+    let mut apt = as_root("env");
+    apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    shell::read(apt.args(["-o", "DPkg::Lock::Timeout=300"]).args(args)).map(drop)
 }

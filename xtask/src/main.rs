@@ -10,6 +10,7 @@ mod lint;
 mod shell;
 mod soak;
 mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,8 @@ enum Task {
     BuildEbpf(build_ebpf::Options),
     /// Set up what is missing, then run the unit and end-to-end tests
     Test(test::Options),
+    /// Run the tests that load the probes under qemu, on Debian's kernels
+    Vm(vm::Options),
     /// Check that the agent's memory and descriptors stay flat over a million processes
     Soak(soak::Options),
     /// Fuzz a parser. Keep what it finds, in fuzz/artifacts, as a test in fuzz/seeds
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::BuildEbpf(options) => build_ebpf::run(&options),
         Task::Test(options) => test::run(options),
+        Task::Vm(options) => vm::run(&options),
         Task::Bench => bench::run(),
         Task::Soak(options) => soak::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),

@@ -1,11 +1,13 @@
 //! Running other programs, with errors that name the command.
 
+use std::collections::HashMap;
 use std::env;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The root of the source tree.
 pub fn root() -> &'static Path {
@@ -37,8 +39,24 @@ pub fn is_root() -> bool {
 }
 
 pub fn is_on_path(program: &str) -> bool {
+    find(program).is_some()
+}
+
+pub fn find(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|dir| dir.join(program).is_file())
+        .map(|dir| dir.join(program))
+        .find(|path| path.is_file())
+}
+
+/// Runs a `cargo build`, and returns its executables by name.
+pub fn executables(build: &mut Command) -> Result<HashMap<String, PathBuf>> {
+    let messages = read(build.arg("--message-format=json-render-diagnostics"))?;
+    let executable = |message: &str| {
+        let artifact: Value = serde_json::from_str(message).ok()?;
+        let name = artifact["target"]["name"].as_str()?;
+        Some((name.into(), artifact["executable"].as_str()?.into()))
+    };
+    Ok(messages.lines().filter_map(executable).collect())
 }
 
 pub fn run(command: &mut Command) -> Result<()> {

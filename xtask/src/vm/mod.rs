@@ -1,0 +1,163 @@
+//! `cargo xtask vm`: the end-to-end tests that load the probes, on other kernels.
+
+pub mod kernel;
+pub mod machine;
+mod tree;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use self::kernel::{Kernel, Series};
+use self::machine::Machine;
+use self::tree::Tree;
+use crate::debian::{self, Program};
+use crate::shell::{self, command};
+
+/// One test of each thing that the probes ask of a kernel.
+const QUICK: &[&str] = &[
+    "daemon::pinned_probes_follow_lineage_while_the_agent_is_down",
+    "escapes::reap_stops::cleared_environment::ebpf",
+    "escapes::reap_stops::leader_thread_exits::ebpf",
+    "limits::a_mark_deep_in_a_large_environment::ebpf",
+    "traps::follows_cgroups::ebpf",
+    "traps::reads_a_rewritten_title::ebpf",
+];
+
+/// What the tests run, beyond [`BASE_PROGRAMS`].
+const GUEST_PROGRAMS: &[Program] = &[
+    ("bash", "bash"),
+    ("busybox", "busybox"),
+    ("faketime", "faketime"),
+    ("perl", "perl"),
+    ("ssh-agent", "openssh-client"),
+    ("tmux", "tmux"),
+];
+/// Every Debian system has these.
+const BASE_PROGRAMS: &str = "basename cat chmod cp cut date dd dirname echo env false flock grep \
+    head id ln ls mkdir mkfifo mount mv nohup printenv printf readlink rm sed seq setpriv setsid \
+    sh sleep sort stty tail tee test timeout touch tr true umount unshare wc yes";
+const GUEST_DATA: &[&str] = &["/lib/terminfo", "/usr/lib/locale/C.utf8"];
+const FAKETIME_LIBRARY: &str = "/usr/lib/x86_64-linux-gnu/faketime/libfaketime.so.1";
+
+const QUICK_TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(3 * 60 * 60);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this kernel [default: each in turn]
+    #[arg(long)]
+    kernel: Option<Series>,
+    /// Only one test of each thing that the probes ask of a kernel
+    #[arg(long, conflicts_with = "filters")]
+    quick: bool,
+    /// Only the tests whose names hold one of these
+    #[arg(last = true)]
+    filters: Vec<String>,
+}
+
+pub fn cache() -> PathBuf {
+    shell::root().join("target/vm")
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    ensure!(
+        cfg!(all(target_os = "linux", target_arch = "x86_64")),
+        "the guest runs this machine's programs, so it has to be x86-64 Linux"
+    );
+    debian::install(&[machine::PROGRAMS, GUEST_PROGRAMS].concat())?;
+    let binaries = build()?;
+    let mut failed = Vec::new();
+    for series in options.kernel.map_or(Series::ALL.into(), |one| vec![one]) {
+        let began = Instant::now();
+        let kernel = Kernel::fetch(series)?;
+        eprintln!("== Linux {}", kernel.release);
+        match test(&kernel, &binaries, options) {
+            Ok(passed) => eprintln!("{passed} tests passed in {:.0?}", began.elapsed()),
+            Err(error) => failed.push(format!("on Linux {}, {error:#}", kernel.release)),
+        }
+    }
+    ensure!(failed.is_empty(), "{}", failed.join("; "));
+    Ok(())
+}
+
+/// The test binary, and the two that it runs.
+fn build() -> Result<Vec<(&'static str, PathBuf)>> {
+    let mut cargo = shell::cargo();
+    cargo.args(["build", "--locked", "--workspace", "--bins", "--test=e2e"]);
+    let built = shell::executables(&mut cargo)?;
+    let find = |name| {
+        let chosen = env::var_os("TRACKER_BIN").filter(|_| name == "tracker");
+        let path = chosen.map(PathBuf::from).or(built.get(name).cloned());
+        Ok((
+            name,
+            path.with_context(|| format!("cargo built no {name}"))?,
+        ))
+    };
+    ["e2e", "fixture", "tracker"]
+        .map(find)
+        .into_iter()
+        .collect()
+}
+
+/// Returns how many tests passed.
+fn test(kernel: &Kernel, binaries: &[(&str, PathBuf)], options: &Options) -> Result<usize> {
+    let work = tempfile::tempdir_in(cache())?;
+    let tree = Tree::new(work.path().join("root"))?;
+    add_system(&tree, kernel)?;
+    for (name, binary) in binaries {
+        tree.add_program(name, binary)?;
+        // The harness copies each of them, at the speed of the emulator.
+        let copy = tree.root.join("usr/bin").join(name);
+        shell::run(command("strip").arg(copy))?;
+    }
+    let filters = match options.quick {
+        true => QUICK.join(","),
+        false => options.filters.join(","),
+    };
+    tree.write("/filters", &filters, 0o644)?;
+    let disk = work.path().join("disk");
+    machine::make_disk(&mut command("env"), &tree.root, &disk)?;
+
+    let output = Machine {
+        kernel,
+        disk: &disk,
+        init: "/init",
+        time_limit: match options.quick {
+            true => QUICK_TIME_LIMIT,
+            false => TIME_LIMIT,
+        },
+    }
+    .run()?;
+    let passed = output.iter().rev().find_map(|line| passed_count(line));
+    let passed = passed.filter(|&count| count > 0).context("no test ran")?;
+    ensure!(
+        !options.quick || passed == QUICK.len(),
+        "only {passed} of the {} quick tests exist",
+        QUICK.len()
+    );
+    Ok(passed)
+}
+
+fn add_system(tree: &Tree, kernel: &Kernel) -> Result<()> {
+    let installed = GUEST_PROGRAMS.iter().map(|(program, _)| *program);
+    for name in BASE_PROGRAMS.split_whitespace().chain(installed) {
+        let program = shell::find(name).with_context(|| format!("{name} is not on PATH"))?;
+        tree.add_program(name, &program)?;
+    }
+    GUEST_DATA.iter().try_for_each(|path| tree.add_path(path))?;
+    tree.add_path(FAKETIME_LIBRARY)?;
+    tree.add_libraries_of(Path::new(FAKETIME_LIBRARY))?;
+    if let Some(module) = kernel.module("fs/fuse/fuse.ko") {
+        tree.copy(&module, "/fuse.ko")?;
+    }
+    tree.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\n", 0o644)?;
+    tree.write("/init", include_str!("init.sh"), 0o755)
+}
+
+fn passed_count(line: &str) -> Option<usize> {
+    let summary = line.strip_prefix("test result: ok. ")?;
+    summary.split_once(" passed")?.0.parse().ok()
+}
