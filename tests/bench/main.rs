@@ -1,6 +1,7 @@
 //! The benchmarks of `cargo xtask bench`. Each measures the tracker beside its peer, in turns, and
 //! prints ratios. They borrow the tests' supervisor, which ends whatever they start.
 
+mod capture;
 mod crowd;
 mod lookup;
 mod measure;
@@ -29,5 +30,6 @@ fn main() -> std::process::ExitCode {
         .needs(needs)
         .needs([Need::Program(resources::EXPORTER)])
         .slow();
+    suite.test(capture::a_gigabyte).slow();
     suite.run()
 }

@@ -9,7 +9,8 @@ use tracker_tests::*;
 pub fn tests(suite: &mut Suite) {
     suite
         .test(a_stuck_process_holds_its_lock)
-        .needs([Need::Root]);
+        .needs([Need::Root])
+        .exclusive();
     suite.test(judge_sees_an_escapee_and_how_it_ends);
     suite.test(judge_kills_what_is_left);
     suite.test(bystander_notices_a_signal).needs([Need::Root]);

@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::io::Read;
 use std::process::{ExitCode, Stdio};
 use std::sync::{Arc, LazyLock, RwLock};
+use std::time::Instant;
 use std::{env, io};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -185,6 +186,7 @@ impl Runner {
         let _alone = test.exclusive.then(|| self.machine.write());
         let _shared = (!test.exclusive).then(|| self.machine.read());
 
+        let began = Instant::now();
         let (mut reader, writer) = io::pipe()?;
         let mut supervisor = self
             .binaries
@@ -201,7 +203,7 @@ impl Runner {
             return Err(output.into());
         }
         if self.show_output {
-            print!("{output}");
+            println!("{output}{} took {:.1?}", test.name, began.elapsed());
         }
         Ok(Completion::Completed)
     }

@@ -100,7 +100,10 @@ fn cargo(subcommand: &str, library: &Path) -> Command {
         .flatten()
         .flatten();
     let remaps = registries.map(|registry| (registry.path(), "crates"));
-    for (from, to) in remaps.chain([(root().into(), "."), (library.into(), "library")]) {
+    // Cargo names the library by a relative path, since it is inside the workspace.
+    let relative = library.strip_prefix(root()).unwrap_or(library);
+    let own = [(root(), "."), (library, "library"), (relative, "library")];
+    for (from, to) in remaps.chain(own.map(|(from, to)| (from.into(), to))) {
         flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     }
     let mut command = shell::cargo();

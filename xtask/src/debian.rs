@@ -24,6 +24,15 @@ pub const FOR_TESTS: &[Program] = &[
     ("unshare", "util-linux"),
 ];
 
+pub const FOR_BENCH: &[Program] = &[
+    ("bpftrace", "bpftrace"),
+    ("forkstat", "forkstat"),
+    ("pgrep", "procps"),
+    ("prometheus-process-exporter", "prometheus-process-exporter"),
+    ("python3", "python3"),
+    ("unshare", "util-linux"),
+];
+
 pub const FOR_LINT: &[Program] = &[
     ("node", "nodejs"),
     ("npm", "npm"),

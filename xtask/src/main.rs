@@ -33,8 +33,8 @@ enum Task {
     Cross(cross::Options),
     /// Lint the Python, JavaScript and shell files that git tracks
     Lint,
-    /// Measure a release build
-    Bench,
+    /// Measure a release build beside its peers
+    Bench(bench::Options),
     /// Install the last commit from git and from its package, and test each binary
     CheckInstall(check_install::Options),
 }
@@ -44,7 +44,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf(options) => build_ebpf::run(&options),
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(&options),
-        Task::Bench => bench::run(),
+        Task::Bench(options) => bench::run(&options),
         Task::Soak(options) => soak::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Cross(options) => cross::run(&options),

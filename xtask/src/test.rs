@@ -99,7 +99,7 @@ fn test_binary(cargo_message: &str) -> Option<TestBinary> {
 }
 
 /// sudo resets the environment, so the variables that the harness reads are set again.
-fn under_sudo(executable: &Path) -> Command {
+pub fn under_sudo(executable: &Path) -> Command {
     let mut command = shell::as_root("env");
     for name in [
         "PATH",
@@ -116,7 +116,7 @@ fn under_sudo(executable: &Path) -> Command {
 }
 
 /// Root has installed them, and `cargo clean` must still work.
-fn take_back_peers() -> Result<()> {
+pub fn take_back_peers() -> Result<()> {
     if !shell::root().join("target/peers").exists() {
         return Ok(());
     }

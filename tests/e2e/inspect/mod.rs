@@ -17,7 +17,8 @@ pub fn tests(suite: &mut Suite) {
     suite.per_source(hostile_text_is_shown_safely);
     suite
         .per_source(a_held_memory_lock_delays_no_answer)
-        .needs([Need::Root]);
+        .needs([Need::Root])
+        .exclusive();
     suite.per_source(usage_comes_only_when_asked_for);
     suite.test(every_command_works_alone);
     jobs::tests(suite);

@@ -110,6 +110,7 @@ impl Service {
             .iter()
             .map(|member| Candidate {
                 invocation: &member.invocation,
+                parent: member.parent,
                 is_unclaimed_child: root.is_some()
                     && member.parent == root
                     && !member.is_claimed(&known),

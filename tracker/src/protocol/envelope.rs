@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 use super::Method;
 
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// A list of tiny strings takes 15 times its size once it is parsed.
+const MAX_VALUES: usize = 1 << 17;
 const MAX_ID_BYTES: usize = 1024;
 const MAX_MESSAGE_CHARS: usize = 1024;
 
@@ -133,6 +135,11 @@ impl<'a> Request<'a> {
         if !text.starts_with('{') {
             return Err(RpcError::params("params must be an object"));
         }
+        if text.len() > MAX_VALUES && separators(text) >= MAX_VALUES {
+            return Err(RpcError::params(format!(
+                "params hold at most {MAX_VALUES} values"
+            )));
+        }
         serde_json::from_str(text).or_else(|_| {
             // Once more, slowly, to name the member.
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(
@@ -150,6 +157,20 @@ impl<'a> Request<'a> {
             )
         })
     }
+}
+
+/// The commas of valid JSON that are not in a string.
+fn separators(json: &str) -> usize {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b',' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 pub fn encode_request<M: Method>(params: &M) -> serde_json::Result<String> {
@@ -205,6 +226,17 @@ mod tests {
             (r#"{"id":{},"method":"m"}"#.into(), -32600),
             (r#"{"jsonrpc":"1.0","method":"m"}"#.into(), -32600),
             (with("[]"), -32602),
+            (
+                with(&format!(r#"{{"leave":[{}1]}}"#, "1,".repeat(MAX_VALUES))),
+                -32602,
+            ),
+            (
+                with(&format!(
+                    r#"{{"under_start":"\"{}"}}"#,
+                    ",".repeat(MAX_VALUES)
+                )),
+                0,
+            ),
             (with(r#"{"marker":{"name":"A","value":""}}"#), -32602),
             (
                 with(r#"{"marker":{"name":"A","value":"b"},"dryrun":true}"#),

@@ -22,6 +22,9 @@ const RUNTIMES: &[&str] = &[
     "uv tool uvx",
 ];
 
+/// How far below its launcher a server's program can be.
+const LAUNCHER_DEPTH: usize = 4;
+
 /// A server that the caller has configured.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,6 +43,8 @@ pub struct Server {
 /// A process that may be a server.
 pub struct Candidate<'a> {
     pub invocation: &'a Invocation,
+    /// The position of its nearest ancestor among the candidates.
+    pub parent: Option<usize>,
     /// A direct child of the tree's root that no known command claims.
     pub is_unclaimed_child: bool,
 }
@@ -82,11 +87,25 @@ pub fn name_all(candidates: &[Candidate], servers: &[Server]) -> Vec<Option<Stri
         *server = spare_server;
     }
 
-    let name = |(candidate, server): (&Candidate, Option<usize>)| match server {
-        Some(server) => Some(servers[server].shown_name().to_owned()),
-        None => name_by_package(candidate.invocation).map(String::from),
+    let by_package: Vec<_> = candidates
+        .iter()
+        .map(|candidate| name_by_package(candidate.invocation))
+        .collect();
+    let name = |at: usize| {
+        // The program that a launcher such as `npm exec` starts is the launcher's server.
+        let launchers =
+            std::iter::successors(candidates[at].parent, |&above| candidates[above].parent)
+                .take(LAUNCHER_DEPTH)
+                .filter(|&above| by_package[at].is_some() && by_package[above] == by_package[at]);
+        let server = std::iter::once(at)
+            .chain(launchers)
+            .find_map(|at| matched[at]);
+        server
+            .map(|server| servers[server].shown_name())
+            .or(by_package[at])
+            .map(String::from)
     };
-    candidates.iter().zip(matched).map(name).collect()
+    (0..candidates.len()).map(name).collect()
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {

@@ -26,6 +26,7 @@ fn check(servers: &[(&str, &str)], processes: &[(&str, &str)]) {
             .iter()
             .zip(processes)
             .map(|(invocation, (line, _))| Candidate {
+                parent: None,
                 invocation,
                 is_unclaimed_child: !line.starts_with(' '),
             })

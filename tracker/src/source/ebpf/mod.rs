@@ -1,6 +1,7 @@
 //! The probes as a source: their events keep the index current, and their maps rebuild it.
 
 mod adopt;
+mod btf;
 mod complete;
 mod decode;
 pub mod follow;

@@ -1,69 +1,78 @@
 //! Member offsets from the running kernel's BTF. Rust has no CO-RE relocations, so the loader
 //! passes them to the probes as constants.
 
-use anyhow::{Context, Result, anyhow, bail};
-use btfparse::{Error, ErrorKind, Offset, Readable, TypeInformation, TypeVariant};
+use anyhow::{Context, Result};
 
+use super::btf::Btf;
 use crate::common::Offsets;
 
-struct Blob<'a>(&'a [u8]);
-
-impl Readable for Blob<'_> {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        let bytes = self
-            .0
-            .get(offset as usize..)
-            .and_then(|rest| rest.get(..buffer.len()));
-        buffer.copy_from_slice(
-            bytes.ok_or_else(|| Error::new(ErrorKind::EOF, "the BTF is cut short"))?,
-        );
-        Ok(())
-    }
+pub fn from_btf(bytes: &[u8]) -> Result<Offsets> {
+    let btf = Btf::parse(bytes).context("cannot parse the kernel's BTF")?;
+    look_up(|structure, member| btf.offset(btf.structure(structure)?, member))
 }
 
-pub fn from_btf(btf: &[u8]) -> Result<Offsets> {
-    let types = TypeInformation::new(&Blob(btf))
-        .map_err(|error| anyhow!("cannot parse the BTF: {error:?}"))?;
-    // By kind as well as name: a function or variable may be called `cgroup` too.
-    let structure = |name: &str| {
-        let named = |variant: &TypeVariant| matches!(variant, TypeVariant::Struct(found) if found.name().as_deref() == Some(name));
-        let id = types
-            .get()
-            .iter()
-            .find_map(|(&id, variant)| named(variant).then_some(id));
-        id.with_context(|| format!("the kernel has no struct {name}"))
+fn look_up(find: impl Fn(&str, &str) -> Option<u32>) -> Result<Offsets> {
+    let offset = |structure: &str, member: &str| {
+        find(structure, member)
+            .with_context(|| format!("the kernel's BTF has no {structure}.{member}"))
     };
-    let offset = |structure: u32, member: &str| match types.offset_of(structure, member) {
-        Ok((_, Offset::ByteOffset(bytes))) => Ok(bytes),
-        Ok((_, Offset::BitOffsetAndSize(bits, 0))) => Ok(bits / 8),
-        _ => bail!(
-            "the kernel's struct {} has no {member}",
-            types.name_of(structure).unwrap_or_default()
-        ),
-    };
-    let (task, signal, mm) = (
-        structure("task_struct")?,
-        structure("signal_struct")?,
-        structure("mm_struct")?,
-    );
+    let task = |member| offset("task_struct", member);
+    let signal = |member| offset("signal_struct", member);
+    let mm = |member| offset("mm_struct", member);
     Ok(Offsets {
-        task_pid: offset(task, "pid")?,
-        task_tgid: offset(task, "tgid")?,
-        task_start_boottime: offset(task, "start_boottime")?,
-        task_group_leader: offset(task, "group_leader")?,
-        task_real_parent: offset(task, "real_parent")?,
-        task_signal: offset(task, "signal")?,
-        task_mm: offset(task, "mm")?,
-        task_comm: offset(task, "comm")?,
-        task_cgroups: offset(task, "cgroups")?,
-        task_exit_code: offset(task, "exit_code")?,
-        signal_live: offset(signal, "live")?,
-        signal_flags: offset(signal, "flags")?,
-        signal_group_exit_code: offset(signal, "group_exit_code")?,
-        mm_env_start: offset(mm, "env_start")?,
-        mm_env_end: offset(mm, "env_end")?,
-        css_set_dfl_cgrp: offset(structure("css_set")?, "dfl_cgrp")?,
-        cgroup_kn: offset(structure("cgroup")?, "kn")?,
-        kernfs_node_id: offset(structure("kernfs_node")?, "id")?,
+        task_pid: task("pid")?,
+        task_tgid: task("tgid")?,
+        task_start_boottime: task("start_boottime")?,
+        task_group_leader: task("group_leader")?,
+        task_real_parent: task("real_parent")?,
+        task_signal: task("signal")?,
+        task_mm: task("mm")?,
+        task_comm: task("comm")?,
+        task_cgroups: task("cgroups")?,
+        task_exit_code: task("exit_code")?,
+        signal_live: signal("live")?,
+        signal_flags: signal("flags")?,
+        signal_group_exit_code: signal("group_exit_code")?,
+        mm_env_start: mm("env_start")?,
+        mm_env_end: mm("env_end")?,
+        css_set_dfl_cgrp: offset("css_set", "dfl_cgrp")?,
+        cgroup_kn: offset("cgroup", "kn")?,
+        kernfs_node_id: offset("kernfs_node", "id")?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use btfparse::{Offset, TypeInformation, TypeVariant};
+
+    use super::*;
+    use crate::source::ebpf::support::BTF;
+
+    struct Blob<'a>(&'a [u8]);
+
+    impl btfparse::Readable for Blob<'_> {
+        fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
+            buffer.copy_from_slice(&self.0[offset as usize..][..buffer.len()]);
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn they_agree_with_a_full_parser_and_a_cut_file_is_an_error() {
+        let bytes = std::fs::read(BTF).expect("a kernel with BTF");
+        let types = TypeInformation::new(&Blob(&bytes)).unwrap();
+        let expected = look_up(|structure, member| {
+            let named = |variant: &TypeVariant| matches!(variant, TypeVariant::Struct(found) if found.name().as_deref() == Some(structure));
+            let (&id, _) = types.get().iter().find(|(_, variant)| named(variant))?;
+            match types.offset_of(id, member).ok()?.1 {
+                Offset::ByteOffset(bytes) => Some(bytes),
+                Offset::BitOffsetAndSize(bits, _) => Some(bits / 8),
+            }
+        });
+        let words = |offsets: Result<Offsets>| bytemuck::bytes_of(&offsets.unwrap()).to_vec();
+        assert_eq!(words(from_btf(&bytes)), words(expected));
+        for length in [0, 3, 24, 1000, bytes.len() / 2] {
+            assert!(from_btf(&bytes[..length]).is_err(), "{length}");
+        }
+    }
 }
