@@ -8,7 +8,7 @@ use tracker_tests::*;
 
 use crate::restarts::Leak;
 
-/// The bound that docs/metrics.md states.
+/// The bound that docs/protocol.md states.
 const MAX_GROWTH_KIB: u64 = 48 << 10;
 const LIMIT: i32 = -32002;
 const LARGEST: usize = (4 << 20) - 1024;

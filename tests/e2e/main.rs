@@ -2,6 +2,7 @@
 
 mod background;
 mod commands;
+mod containers;
 mod crowds;
 mod currency;
 mod daemon;
@@ -30,6 +31,7 @@ mod spare_rules;
 mod spares;
 mod state;
 mod traps;
+mod unprivileged;
 
 use std::process::ExitCode;
 
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
     let mut suite = Suite::default();
     background::tests(&mut suite);
     commands::tests(&mut suite);
+    containers::tests(&mut suite);
     crowds::tests(&mut suite);
     currency::tests(&mut suite);
     daemon::tests(&mut suite);
@@ -66,5 +69,6 @@ fn main() -> ExitCode {
     spares::tests(&mut suite);
     state::tests(&mut suite);
     traps::tests(&mut suite);
+    unprivileged::tests(&mut suite);
     suite.run()
 }

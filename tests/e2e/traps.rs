@@ -34,9 +34,6 @@ pub fn tests(suite: &mut Suite) {
         .per_source(a_client_in_a_pid_namespace_gets_no_wrong_process)
         .needs(unshare);
     suite
-        .test(an_agent_in_a_pid_namespace_uses_its_own_pids)
-        .needs(unshare);
-    suite
         .test(a_held_memory_lock_costs_one_field)
         .needs([Need::Bpf, Need::File("/dev/fuse")])
         .exclusive();
@@ -241,32 +238,6 @@ fn a_client_in_a_pid_namespace_gets_no_wrong_process(source: Source) {
     } else {
         answer.says("pid namespace");
     }
-}
-
-fn an_agent_in_a_pid_namespace_uses_its_own_pids() {
-    let agent = Agent::with(Source::Ebpf).auto_source().prepare();
-    let mark = Mark::job();
-    let outside = Judge::idle(&mark);
-    let script = format!(
-        r#""$@" &
-           until tracker status > status 2> /dev/null; do sleep 0.05; done
-           {0} fixture idle --ready inside &
-           until [ -s inside ]; do sleep 0.01; done
-           tracker reap --json --marker {0}"#,
-        mark.arg()
-    );
-    let daemon = agent.command();
-    let mut inside = Command::new(PID_NAMESPACE[0]);
-    inside
-        .args(&PID_NAMESPACE[1..])
-        .args(["sh", "-c", &script, "sh", "tracker"])
-        .args(daemon.get_args());
-    let output = Judge::capture(inside.agent(&agent)).output().exits(0);
-    assert_eq!(pids(&output.json()["terminated"]), [read_pid("inside")]);
-    if output.json()["basis"] == "scan" {
-        output.says("namespace");
-    }
-    assert!(!outside.is_empty());
 }
 
 fn a_held_memory_lock_costs_one_field() {

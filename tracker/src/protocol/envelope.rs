@@ -10,6 +10,8 @@ use super::Method;
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// A list of tiny strings takes 15 times its size once it is parsed.
 const MAX_VALUES: usize = 1 << 17;
+/// Naming the member that is wrong copies it several times.
+const MAX_TRACED_BYTES: usize = 1 << 20;
 const MAX_ID_BYTES: usize = 1024;
 const MAX_MESSAGE_CHARS: usize = 1024;
 
@@ -140,7 +142,10 @@ impl<'a> Request<'a> {
                 "params hold at most {MAX_VALUES} values"
             )));
         }
-        serde_json::from_str(text).or_else(|_| {
+        serde_json::from_str(text).or_else(|error| {
+            if text.len() > MAX_TRACED_BYTES {
+                return Err(RpcError::params(error));
+            }
             // Once more, slowly, to name the member.
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(
                 |error| {

@@ -63,6 +63,18 @@ pub fn release_memory() {
     }
 }
 
+/// Has large buffers go back to the kernel when they are freed. After the first one, glibc would
+/// take them from the heap, which never shrinks below its highest allocation.
+#[allow(unsafe_code)]
+pub fn keep_heap_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 /// The source of the file system that is mounted on `path` itself.
 pub fn mount_source(path: &Path) -> Option<String> {
     let point = path

@@ -64,6 +64,8 @@ pub fn become_subreaper() -> bool {
 /// The system's allocator does this by itself.
 pub fn release_memory() {}
 
+pub fn keep_heap_small() {}
+
 /// xnu names the terminal emulator as the sender of a key's signal, as if it had called `kill`. So
 /// such a signal is taken to be the terminal's whenever it could be.
 pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
