@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::listener::SocketClaim;
 use super::store::Store;
-use super::{Service, connection, follow, metrics};
+use super::{Service, connection, follow, metrics, notify};
 use crate::config::{Config, ConfigError, SourceChoice};
 use crate::protocol::socket;
 use crate::source::Tracking;
@@ -89,20 +89,30 @@ pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
     }
     tokio::spawn(accept(service.clone(), claim.listen()?));
     tracing::info!(socket = %path.display(), source, processes, "listening");
+    let serving = format!("source {source}");
+    notify::ready(&serving);
+    tokio::spawn(notify::feed_watchdog(service.tracking.clone()));
     loop {
         tokio::select! {
-            _ = hang_up.recv() => match reload(&service, &load).await {
-                Ok(()) => {
-                    reloads.send_replace(());
-                    tracing::info!("reloaded the configuration");
-                }
-                Err(error) => tracing::error!("refused the new configuration and kept the old one: {error:#}"),
-            },
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
+            _ = hang_up.recv() => notify::reloading(),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
             ended = &mut following => return ended?.context("cannot follow the source"),
         }
+        match reload(&service, &load).await {
+            Ok(()) => {
+                reloads.send_replace(());
+                tracing::info!("reloaded the configuration");
+                notify::ready(&serving);
+            }
+            Err(error) => {
+                tracing::error!("refused the new configuration and kept the old one: {error:#}");
+                notify::ready(&format!("{serving}; refused the new configuration"));
+            }
+        }
     }
+    notify::stopping();
+    Ok(())
 }
 
 /// Also returns why the source is not the probes, unless that is what was asked for.

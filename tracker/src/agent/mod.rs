@@ -15,6 +15,7 @@ mod history;
 mod jobs;
 mod listener;
 mod metrics;
+mod notify;
 mod panes;
 mod policy;
 mod processes;

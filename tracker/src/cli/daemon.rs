@@ -1,13 +1,13 @@
 //! `tracker daemon`
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use tracing::level_filters::LevelFilter;
 
-use super::{Global, exit};
+use super::log::{self, LogFormat};
+use super::{Global, exit, exit_for_error};
 use crate::config::{Config, ConfigError, MarkerName, SourceChoice};
 use crate::source::markers::Markers;
 
@@ -34,6 +34,12 @@ pub struct Args {
     /// The least that is logged
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
+    /// How the log on stderr is written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// Check the configuration, and exit
+    #[arg(long)]
+    check: bool,
 }
 
 impl Args {
@@ -59,13 +65,21 @@ impl Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<u8> {
-    let log = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal());
-    log.with_max_level(args.log_level).with_target(false).init();
+    if args.check {
+        args.config(global)?;
+        return Ok(exit::SUCCESS);
+    }
+    log::start(args.log_format, args.log_level);
     let runtime = crate::backend::runtime()?;
     let ended = runtime.block_on(crate::agent::daemon::run(|| args.config(global)));
     // A write to a stalled disk must not keep the agent from exiting.
     runtime.shutdown_background();
-    ended.map(|()| exit::SUCCESS)
+    match ended {
+        // A program reads this log, and the last line matters most.
+        Err(error) if args.log_format != LogFormat::Text => {
+            tracing::error!("{error:#}");
+            Ok(exit_for_error(&error))
+        }
+        ended => ended.map(|()| exit::SUCCESS),
+    }
 }

@@ -2,11 +2,15 @@
 
 mod bg;
 mod check;
+mod completions;
 mod daemon;
+mod doctor;
 mod events;
 mod history;
 mod hook;
 mod jobs;
+mod log;
+mod man;
 mod mcp;
 mod metrics;
 mod output;
@@ -116,12 +120,18 @@ enum Command {
     Mcp(mcp::Args),
     /// Show the agent's health
     Status(status::Args),
+    /// Say what this host supports, and how to mend what it lacks
+    Doctor(doctor::Args),
     /// Print the metrics, in Prometheus's text format
     Metrics(metrics::Args),
     /// Run the agent in the foreground
     Daemon(daemon::Args),
     /// Detach the probes that an agent has pinned
     Unpin(unpin::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write the manual pages
+    Man(man::Args),
     #[command(name = stand_in::COMMAND, hide = true)]
     StandIn,
 }
@@ -156,9 +166,12 @@ pub fn main() -> ExitCode {
         Command::Bg(args) => bg::run(&global, args),
         Command::Mcp(args) => mcp::run(&global, args),
         Command::Status(args) => status::run(&global, args),
+        Command::Doctor(args) => doctor::run(&global, args),
         Command::Metrics(args) => metrics::run(&global, args),
         Command::Daemon(args) => daemon::run(&global, args),
         Command::Unpin(args) => unpin::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
         Command::StandIn => stand_in::serve().map(|()| exit::SUCCESS),
     };
     outcome.unwrap_or_else(|error| fail(&error)).into()
@@ -184,6 +197,10 @@ fn fail(error: &anyhow::Error) -> u8 {
         return exit::SUCCESS;
     }
     say(format_args!("{error:#}"));
+    exit_for_error(error)
+}
+
+fn exit_for_error(error: &anyhow::Error) -> u8 {
     if error.is::<Declined>() {
         return exit::SURVIVORS;
     }

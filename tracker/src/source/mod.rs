@@ -4,6 +4,7 @@ mod deadline;
 #[cfg(target_os = "linux")]
 pub mod ebpf;
 pub mod facts;
+mod finding;
 #[cfg(all(target_os = "linux", test))]
 #[allow(dead_code)]
 mod macos;
@@ -20,6 +21,7 @@ mod tracking;
 mod usage;
 
 pub use deadline::{Depth, Reader};
+pub use finding::{Finding, Grade};
 pub use observation::{Credentials, Details, Environment, Observation, Phase};
 pub use tracking::{Health, MapFill, Notice, SharedTracking, Source, Tracking, TrackingGuard};
 pub use usage::Usage;

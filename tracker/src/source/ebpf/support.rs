@@ -4,50 +4,112 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{CapabilitySet, capabilities};
 
 pub const BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives the initial namespaces fixed inode numbers.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
 
+pub struct Requirement {
+    pub name: &'static str,
+    /// What holds if it is met.
+    pub met: &'static str,
+    pub check: fn() -> Result<(), Unmet>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}: {remedy}")]
+pub struct Unmet {
+    pub cause: &'static str,
+    pub remedy: &'static str,
+}
+
+pub const REQUIREMENTS: [Requirement; 4] = [
+    Requirement {
+        name: "architecture",
+        met: "64-bit little-endian",
+        check: architecture,
+    },
+    Requirement {
+        name: "bpf-rights",
+        met: "this process may load probes",
+        check: rights,
+    },
+    Requirement {
+        name: "namespaces",
+        met: "users, pids and the clock are the host's",
+        check: namespaces,
+    },
+    Requirement {
+        name: "btf",
+        met: "the kernel describes its types",
+        check: btf,
+    },
+];
+
 /// Quick checks, before anything is parsed or loaded.
-pub fn check() -> Result<()> {
-    ensure!(
+pub fn check() -> Result<(), Unmet> {
+    REQUIREMENTS
+        .iter()
+        .try_for_each(|requirement| (requirement.check)())
+}
+
+fn require(holds: bool, cause: &'static str, remedy: &'static str) -> Result<(), Unmet> {
+    holds.then_some(()).ok_or(Unmet { cause, remedy })
+}
+
+fn architecture() -> Result<(), Unmet> {
+    require(
         cfg!(all(target_endian = "little", target_pointer_width = "64")),
-        "the probes need a 64-bit little-endian machine"
-    );
-    let held = rustix::thread::capabilities(None)?.effective;
-    ensure!(
+        "the probes need a 64-bit little-endian machine",
+        "use a 64-bit build, or the process table",
+    )
+}
+
+fn rights() -> Result<(), Unmet> {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |held| held.effective);
+    require(
         held.contains(CapabilitySet::SYS_ADMIN)
             || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON),
-        "loading the probes is not permitted: run as root, or with CAP_BPF and CAP_PERFMON"
-    );
-    let namespace =
-        |kind: &str| fs::metadata(format!("/proc/self/ns/{kind}")).map(|link| link.ino());
-    ensure!(
+        "loading the probes is not permitted",
+        "run as root, or with CAP_BPF and CAP_PERFMON",
+    )
+}
+
+fn namespaces() -> Result<(), Unmet> {
+    let differs = |kind: &str, initial: u64| {
+        fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|link| link.ino() != initial)
+    };
+    require(
         Path::new("/proc/self").exists(),
-        "/proc is not a procfs of this pid namespace: mount one"
-    );
-    ensure!(
-        !namespace("user").is_ok_and(|inode| inode != INITIAL_USER_NAMESPACE),
-        "a user namespace may not load the probes: run the agent on the host"
-    );
-    ensure!(
-        !namespace("pid").is_ok_and(|inode| inode != INITIAL_PID_NAMESPACE),
-        "the probes see the host's pids, and this is another pid namespace: run the agent in the host's"
-    );
+        "/proc is not a procfs of this pid namespace",
+        "mount one",
+    )?;
+    require(
+        !differs("user", INITIAL_USER_NAMESPACE),
+        "a user namespace may not load the probes",
+        "run the agent on the host",
+    )?;
+    require(
+        !differs("pid", INITIAL_PID_NAMESPACE),
+        "the probes see the host's pids, and this is another pid namespace",
+        "run the agent in the host's",
+    )?;
     let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-    ensure!(
+    require(
         offsets
             .lines()
             .all(|clock| clock.split_whitespace().skip(1).all(|offset| offset == "0")),
-        "the probes see the host's clock, and this time namespace shifts it: run the agent in the host's"
-    );
-    ensure!(
+        "the probes see the host's clock, and this time namespace shifts it",
+        "run the agent in the host's",
+    )
+}
+
+fn btf() -> Result<(), Unmet> {
+    require(
         Path::new(BTF).exists(),
-        "{BTF} is missing: mount sysfs, or use a kernel built with CONFIG_DEBUG_INFO_BTF"
-    );
-    Ok(())
+        "/sys/kernel/btf/vmlinux is missing",
+        "mount sysfs, or use a kernel built with CONFIG_DEBUG_INFO_BTF",
+    )
 }

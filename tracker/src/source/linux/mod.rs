@@ -1,5 +1,6 @@
 //! Linux: procfs and pidfds.
 
+mod examine;
 mod handle;
 mod host;
 pub mod parse;
@@ -9,6 +10,7 @@ mod table;
 mod usage;
 mod view;
 
+pub use examine::examine;
 pub use handle::{Handle, is_gone};
 pub use host::*;
 pub use probes::{follow_probes, probe_descendants, probe_host, unpin};

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use super::xnu::{self, Xnu};
 use crate::common::ProcessId;
 use crate::config::{Limits, Marker};
-use crate::source::{SharedTracking, Tracking};
+use crate::source::{Finding, Grade, SharedTracking, Tracking};
 
 pub const SYSTEM_SOCKET: &str = "/var/run/tracker/tracker.sock";
 pub const SYSTEM_STATE_DIR: &str = "/var/db/tracker";
@@ -71,6 +71,16 @@ pub fn keep_heap_small() {}
 pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
     let keys = [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGWINCH];
     keys.contains(&signal.si_signo) && crate::source::is_in_foreground()
+}
+
+/// What this host lets this process do.
+pub fn examine(_: &[Marker], _served: bool) -> Vec<Finding> {
+    let name = "process-table";
+    let table = match Table::host().identify(std::process::id()) {
+        Ok(_) => Finding::new(name, Grade::Ok, "libproc answers"),
+        Err(error) => Finding::new(name, Grade::Failed, error).remedy("run outside the sandbox"),
+    };
+    vec![table, Finding::new("probes", Grade::Skipped, NO_PROBES)]
 }
 
 pub fn probe_host(_: Arc<Table>, _: &[Marker], _: Limits, _: Option<&Path>) -> Result<Tracking> {

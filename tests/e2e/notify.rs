@@ -1,0 +1,80 @@
+//! What the agent tells a service manager.
+
+use std::os::unix::net::UnixDatagram;
+
+use tracker_tests::*;
+
+pub fn tests(suite: &mut Suite) {
+    suite.per_source(ready_reloading_and_stopping);
+    suite.per_source(the_watchdog_is_fed_again_and_again);
+    suite.test(another_processs_watchdog_is_not_fed);
+    suite.test(a_manager_that_is_gone_stops_nothing);
+}
+
+struct Manager(UnixDatagram);
+
+impl Manager {
+    fn start(agent: AgentBuilder) -> (Self, Agent) {
+        let socket = UnixDatagram::bind(scratch("notify")).unwrap();
+        socket.set_read_timeout(Some(patience())).unwrap();
+        let agent = agent.env("NOTIFY_SOCKET", scratch("notify")).start();
+        (Self(socket), agent)
+    }
+
+    #[track_caller]
+    fn expect(&self, state: &str) -> String {
+        let mut bytes = [0; 4096];
+        let length = self.0.recv(&mut bytes).expect("the agent notifies");
+        let message = String::from_utf8_lossy(&bytes[..length]).into_owned();
+        assert_eq!(message.lines().next(), Some(state), "{message}");
+        message
+    }
+}
+
+fn ready_reloading_and_stopping(source: Source) {
+    let (manager, mut agent) = Manager::start(Agent::with(source));
+    let status = format!("STATUS=source {}\n", source.name());
+    assert!(manager.expect("READY=1").ends_with(&status));
+
+    let marker = Mark::private().name;
+    agent.write_config(&format!("[[marker]]\nname = \"{marker}\""));
+    agent.signal(Signal::HUP);
+    assert!(manager.expect("RELOADING=1").contains("MONOTONIC_USEC="));
+    manager.expect("READY=1");
+    let markers = &agent.call("daemon.status", json!({}))["markers"];
+    assert!(markers.as_array().unwrap().contains(&json!(marker)));
+
+    agent.write_config("colour = 1");
+    agent.signal(Signal::HUP);
+    manager.expect("RELOADING=1");
+    assert!(manager.expect("READY=1").contains("refused"));
+
+    assert!(agent.stop().success());
+    manager.expect("STOPPING=1");
+}
+
+fn the_watchdog_is_fed_again_and_again(source: Source) {
+    let (manager, _agent) = Manager::start(Agent::with(source).env("WATCHDOG_USEC", "60000"));
+    manager.expect("READY=1");
+    for _ in 0..5 {
+        manager.expect("WATCHDOG=1");
+    }
+}
+
+fn another_processs_watchdog_is_not_fed() {
+    let agent = Agent::with(Source::Procfs)
+        .env("WATCHDOG_USEC", "1000")
+        .env("WATCHDOG_PID", std::process::id().to_string());
+    let (manager, mut agent) = Manager::start(agent);
+    manager.expect("READY=1");
+    agent.call("daemon.status", json!({}));
+    agent.stop();
+    manager.expect("STOPPING=1");
+}
+
+fn a_manager_that_is_gone_stops_nothing() {
+    let agent = Agent::with(Source::Procfs).env("NOTIFY_SOCKET", scratch("gone"));
+    let mut agent = agent.start();
+    assert!(agent.stop().success());
+    assert!(agent.stderr().contains("cannot notify the service manager"));
+}

@@ -1,0 +1,21 @@
+//! `tracker completions`
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::{Cli, exit, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shell that is to read the script
+    shell: Shell,
+}
+
+pub fn run(Args { shell }: Args) -> Result<u8> {
+    // Not straight to stdout: the generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tracker", &mut script);
+    output::print(&String::from_utf8_lossy(&script))?;
+    Ok(exit::SUCCESS)
+}

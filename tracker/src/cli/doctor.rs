@@ -1,0 +1,143 @@
+//! `tracker doctor`
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::output::{Format, count, word};
+use super::{Global, exit};
+use crate::backend::{self, Agent};
+use crate::classify::escape::printable;
+use crate::config::{Config, DEFAULT_PATH};
+use crate::protocol::{SourceName, Status, StatusParams};
+use crate::source::{Finding, Grade, platform};
+
+const CONFIGURATION: &str = "configuration";
+const AGENT: &str = "agent";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The TOML configuration to check [default: /etc/tracker/tracker.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    /// The worst of the checks.
+    status: Grade,
+    checks: Vec<Finding>,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<u8> {
+    let (config, configuration) = configuration(args.config.as_deref());
+    let failure = match configuration.status {
+        Grade::Failed => exit::USAGE,
+        _ => exit::UNKNOWN,
+    };
+    let agent = ask_agent(global);
+    let served = matches!(&agent, Ok(Some(status)) if status.source == SourceName::Ebpf);
+
+    let mut checks = platform::examine(&config.markers, served);
+    checks.push(configuration);
+    checks.extend(match agent {
+        Ok(Some(status)) => running_agent(&status),
+        Ok(None) => vec![
+            Finding::new(
+                AGENT,
+                Grade::Warning,
+                "none answers, so commands work alone",
+            )
+            .remedy("start its service, or run `tracker daemon` as root"),
+        ],
+        Err(error) if backend::is_foreign(&error) => vec![
+            Finding::new(AGENT, Grade::Warning, error)
+                .remedy("run an agent in this pid namespace, or let commands work alone"),
+        ],
+        Err(error) => vec![
+            Finding::new(AGENT, Grade::Failed, error)
+                .remedy("check --socket and TRACKER_SOCKET, then read the agent's log"),
+        ],
+    });
+    let worst = checks.iter().map(|check| check.status).max();
+    let status = worst.unwrap_or(Grade::Ok);
+    args.format.print(&Report { status, checks }, text)?;
+    Ok(match status {
+        Grade::Failed => failure,
+        _ => exit::SUCCESS,
+    })
+}
+
+/// Where the file cannot be used, the other checks go on with the defaults.
+fn configuration(named: Option<&Path>) -> (Config, Finding) {
+    let path = named.unwrap_or(DEFAULT_PATH.as_ref());
+    let shown = path.display();
+    let finding = |grade, detail: String| Finding::new(CONFIGURATION, grade, detail);
+    let unusable = match std::fs::File::open(path).map_err(|error| error.kind()) {
+        Err(ErrorKind::NotFound) if named.is_none() => {
+            finding(Grade::Ok, format!("there is no {shown}: the defaults hold"))
+        }
+        Err(ErrorKind::PermissionDenied) if named.is_none() => {
+            finding(Grade::Skipped, format!("this user may not read {shown}"))
+        }
+        _ => match Config::load(Some(path)) {
+            Ok(config) => {
+                let markers = count(config.markers.len(), "marker", "markers");
+                let valid = finding(Grade::Ok, format!("{shown} is valid: {markers}"));
+                return (config, valid);
+            }
+            Err(error) => finding(Grade::Failed, error.to_string())
+                .remedy("correct the file: no agent starts with it"),
+        },
+    };
+    (Config::default(), unusable)
+}
+
+fn ask_agent(global: &Global) -> Result<Option<Status>> {
+    let agent = Agent::find(global.socket().as_deref())?;
+    agent
+        .map(|mut agent| agent.call(&StatusParams {}))
+        .transpose()
+}
+
+fn running_agent(status: &Status) -> Vec<Finding> {
+    let Status { pid, version, .. } = status;
+    let source = word(status.source);
+    let summary = format!("pid {pid}, version {version}, source {source}");
+    let mut findings = vec![Finding::new(AGENT, Grade::Ok, summary)];
+    let warning = |name, detail: &str| Finding::new(name, Grade::Warning, detail);
+    let own = env!("CARGO_PKG_VERSION");
+    if version != own {
+        let detail = format!("the agent is version {version}, and this command {own}");
+        findings.push(warning("agent-version", &detail).remedy("restart the agent"));
+    }
+    if status.source == SourceName::Ebpf && !status.pinned {
+        let detail = "the probes are not pinned, so a restart drops running jobs to basis scan";
+        findings.push(warning("agent-pins", detail).remedy("start the agent with --pin-dir"));
+    }
+    if status.map_failures > 0 {
+        let failures = status.map_failures;
+        let detail = format!("the kernel's maps have refused {failures} of the probes' updates");
+        let remedy = "if `tracker status` shows a full map, raise [limits] and restart the agent";
+        findings.push(warning("agent-maps", &detail).remedy(remedy));
+    }
+    let own_warnings = status.warnings.iter();
+    findings.extend(own_warnings.map(|detail| warning("agent-warning", detail)));
+    findings
+}
+
+fn text(report: &Report) -> String {
+    let lines = |check: &Finding| {
+        let (grade, name) = (word(check.status), check.name);
+        let mut lines = format!("{grade:<9}{name:<15}{}\n", printable(&check.detail));
+        if let Some(remedy) = &check.remedy {
+            lines += &format!("{:<24}to mend it: {remedy}\n", "");
+        }
+        lines
+    };
+    report.checks.iter().map(lines).collect()
+}

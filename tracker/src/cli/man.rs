@@ -1,0 +1,22 @@
+//! `tracker man`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+
+use super::{Cli, exit};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the pages go, such as ~/.local/share/man/man1
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+}
+
+pub fn run(Args { directory }: Args) -> Result<u8> {
+    std::fs::create_dir_all(&directory)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory))
+        .with_context(|| format!("cannot write the pages to {}", directory.display()))?;
+    Ok(exit::SUCCESS)
+}

@@ -1,0 +1,122 @@
+//! What this host lets this process do. Each feature is tried; no version is compared.
+
+use std::sync::Arc;
+
+use rustix::process::Signal;
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::{Handle, Table, parse, probe_descendants};
+use crate::common::ProcessId;
+use crate::config::Marker;
+use crate::source::ebpf::support::REQUIREMENTS;
+use crate::source::{Finding, Grade};
+
+/// What it takes to read and signal other users' processes.
+const OVER_OTHER_USERS: [(CapabilitySet, &str); 3] = [
+    (CapabilitySet::KILL, "CAP_KILL"),
+    (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE"),
+    (CapabilitySet::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH"),
+];
+
+/// `served`: an agent with the probes answers, so this process needs no rights of its own.
+pub fn examine(markers: &[Marker], served: bool) -> Vec<Finding> {
+    let table = Arc::new(Table::host());
+    let mut findings = vec![process_table(&table), pidfd(), cgroups(&table)];
+    let mut of_an_agent = vec![other_users()];
+    of_an_agent.extend(probes(table, markers));
+    findings.extend(of_an_agent.into_iter().map(|finding| {
+        let is_a_right = matches!(finding.name, "other-users" | "bpf-rights");
+        if served && is_a_right && finding.status == Grade::Warning {
+            Finding::new(finding.name, Grade::Skipped, "only the agent needs them")
+        } else {
+            finding
+        }
+    }));
+    findings
+}
+
+fn process_table(table: &Table) -> Finding {
+    let name = "process-table";
+    match (table.check(), table.caveat()) {
+        (Err(error), _) => Finding::new(name, Grade::Failed, error)
+            .remedy("run `mount -t proc proc /proc` in this pid namespace"),
+        (Ok(()), Some(caveat)) => Finding::new(name, Grade::Warning, caveat)
+            .remedy("run the agent as root, or with CAP_SYS_PTRACE"),
+        (Ok(()), None) => Finding::new(name, Grade::Ok, "/proc hides no process"),
+    }
+}
+
+fn pidfd() -> Finding {
+    // CONT does nothing to a process that is running.
+    let signalled = Handle::open(ProcessId::new(std::process::id(), 0)).and_then(|own| {
+        own.ok_or(std::io::ErrorKind::NotFound)?
+            .signal(Signal::CONT)
+    });
+    match signalled {
+        Ok(_) => Finding::new("pidfd", Grade::Ok, "signals go through pidfds"),
+        Err(error) => Finding::new(
+            "pidfd",
+            Grade::Failed,
+            format!("nothing can be signalled: {error}"),
+        )
+        .remedy("use Linux 5.3 or later, and let seccomp allow pidfd_open and pidfd_send_signal"),
+    }
+}
+
+fn cgroups(table: &Table) -> Finding {
+    let mountinfo = table.mountinfo();
+    match parse::mounts(&mountinfo).find(|mount| mount.kind == "cgroup2") {
+        Some(mount) => Finding::new(
+            "cgroups",
+            Grade::Ok,
+            format!("cgroup v2 is mounted on {}", mount.point),
+        ),
+        None => Finding::new(
+            "cgroups",
+            Grade::Warning,
+            "cgroup v2 is not mounted, so --cgroup, spare rules and panes cannot go by cgroup",
+        )
+        .remedy("boot with systemd.unified_cgroup_hierarchy=1, or mount a cgroup2"),
+    }
+}
+
+fn other_users() -> Finding {
+    let name = "other-users";
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |held| held.effective);
+    let missing: Vec<_> = OVER_OTHER_USERS
+        .iter()
+        .filter(|(capability, _)| !held.contains(*capability))
+        .map(|(_, name)| *name)
+        .collect();
+    if missing.is_empty() {
+        return Finding::new(name, Grade::Ok, "their processes can be read and signalled");
+    }
+    let detail = "their processes cannot all be read and signalled";
+    Finding::new(name, Grade::Warning, detail)
+        .remedy(format!("run as root, or with {}", missing.join(", ")))
+}
+
+/// Each requirement of the probes, and then a real load, which follows only this process.
+fn probes(table: Arc<Table>, markers: &[Marker]) -> Vec<Finding> {
+    let mut findings: Vec<_> = REQUIREMENTS
+        .iter()
+        .map(|requirement| match (requirement.check)() {
+            Ok(()) => Finding::new(requirement.name, Grade::Ok, requirement.met),
+            Err(unmet) => {
+                Finding::new(requirement.name, Grade::Warning, unmet.cause).remedy(unmet.remedy)
+            }
+        })
+        .collect();
+    let name = "probes";
+    if findings.iter().any(|finding| finding.status != Grade::Ok) {
+        let detail = "this process cannot load them";
+        findings.push(Finding::new(name, Grade::Skipped, detail));
+        return findings;
+    }
+    findings.push(match probe_descendants(table, markers) {
+        Ok(_) => Finding::new(name, Grade::Ok, "the kernel verified and attached them"),
+        Err(error) => Finding::new(name, Grade::Warning, error)
+            .remedy("`tracker daemon --source ebpf --log-level debug` logs the verifier's reasons"),
+    });
+    findings
+}
