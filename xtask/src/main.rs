@@ -7,6 +7,7 @@ mod cross;
 mod debian;
 mod fuzz;
 mod lint;
+mod package;
 mod shell;
 mod soak;
 mod test;
@@ -35,6 +36,10 @@ enum Task {
     Lint,
     /// Measure a release build beside its peers
     Bench(bench::Options),
+    /// Build a .deb and a tarball, of a statically linked binary, in target/dist
+    Package(package::Options),
+    /// Install, use, upgrade and remove the .deb under systemd, in a VM
+    CheckPackage(package::check::Options),
     /// Install the last commit from git and from its package, and test each binary
     CheckInstall(check_install::Options),
 }
@@ -49,6 +54,8 @@ fn main() -> ExitCode {
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Cross(options) => cross::run(&options),
         Task::Lint => lint::run(),
+        Task::Package(options) => package::run(&options),
+        Task::CheckPackage(options) => package::check::run(&options),
         Task::CheckInstall(options) => check_install::run(options),
     };
     if let Err(error) = result {

@@ -48,9 +48,11 @@ pub fn find(program: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// Runs a `cargo build`, and returns its executables by name.
+pub const CARGO_JSON: &str = "--message-format=json-render-diagnostics";
+
+/// Runs a build that was given [`CARGO_JSON`], and returns its executables by name.
 pub fn executables(build: &mut Command) -> Result<HashMap<String, PathBuf>> {
-    let messages = read(build.arg("--message-format=json-render-diagnostics"))?;
+    let messages = read(build)?;
     let executable = |message: &str| {
         let artifact: Value = serde_json::from_str(message).ok()?;
         let name = artifact["target"]["name"].as_str()?;

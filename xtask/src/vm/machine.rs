@@ -35,7 +35,7 @@ pub struct Machine<'a> {
     pub kernel: &'a Kernel,
     /// An ext4 image. What the guest writes is thrown away.
     pub disk: &'a Path,
-    pub init: &'a str,
+    pub boot_arguments: &'a str,
     pub time_limit: Duration,
 }
 
@@ -57,7 +57,10 @@ impl Machine<'_> {
             .args(["-display", "none", "-serial", "file:console"])
             .args(["-serial", "stdio", "-serial", "file:status", "-kernel"])
             .arg(self.kernel.image())
-            .args(["-append", &format!("{BOOT_ARGUMENTS} init={}", self.init)])
+            .args([
+                "-append",
+                &format!("{BOOT_ARGUMENTS} {}", self.boot_arguments),
+            ])
             .args(["-device", "nvme,drive=root,serial=root", "-drive"])
             .arg(format!(
                 "id=root,if=none,format=raw,snapshot=on,file={}",

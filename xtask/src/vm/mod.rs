@@ -87,7 +87,7 @@ pub fn run(options: &Options) -> Result<()> {
 fn build() -> Result<Vec<(&'static str, PathBuf)>> {
     let mut cargo = shell::cargo();
     cargo.args(["build", "--locked", "--workspace", "--bins", "--test=e2e"]);
-    let built = shell::executables(&mut cargo)?;
+    let built = shell::executables(cargo.arg(shell::CARGO_JSON))?;
     let find = |name| {
         let chosen = env::var_os("TRACKER_BIN").filter(|_| name == "tracker");
         let path = chosen.map(PathBuf::from).or(built.get(name).cloned());
@@ -124,7 +124,7 @@ fn test(kernel: &Kernel, binaries: &[(&str, PathBuf)], options: &Options) -> Res
     let output = Machine {
         kernel,
         disk: &disk,
-        init: "/init",
+        boot_arguments: "init=/init",
         time_limit: match options.quick {
             true => QUICK_TIME_LIMIT,
             false => TIME_LIMIT,
