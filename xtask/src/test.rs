@@ -80,7 +80,7 @@ fn build() -> Result<Vec<TestBinary>> {
     if !LINUX {
         cargo.args(["--exclude", "tracker-tests"]);
     }
-    let messages = shell::read(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let messages = shell::read(cargo.arg(shell::CARGO_JSON))?;
     let mut binaries: Vec<_> = messages.lines().filter_map(test_binary).collect();
     binaries.sort_by_key(|binary| (binary.name == "e2e", binary.name.clone()));
     Ok(binaries)

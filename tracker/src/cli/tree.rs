@@ -17,6 +17,7 @@ const MAX_INDENT: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The process at the top of the tree
     pid: u32,
     /// Name MCP servers as this JSON file does in its `mcpServers`
     #[arg(long, value_name = "FILE")]

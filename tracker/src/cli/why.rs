@@ -12,6 +12,7 @@ use crate::protocol::{
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").args(["pid", "port"]).required(true))]
 pub struct Args {
+    /// The process to explain
     pid: Option<u32>,
     /// The processes that listen on this TCP or UDP port
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
