@@ -36,7 +36,9 @@ def pocketshell_panes(mount: str, *pids: str) -> Callable[[], int]:
 
 def main() -> None:
     peer, *arguments = sys.argv[1:]
-    work = psutil_scan(*arguments) if peer == "psutil" else pocketshell_panes(*arguments)
+    work = (
+        psutil_scan(*arguments) if peer == "psutil" else pocketshell_panes(*arguments)
+    )
     work()
     began = time.perf_counter()
     found = work()

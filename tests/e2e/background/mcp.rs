@@ -168,7 +168,7 @@ fn shows_trees_and_orphans_and_reaps_only_its_users_jobs() {
     assert_eq!(each(&tree["processes"], &["label"]), ["sleep 601"]);
     assert!(pids(&server.call("tree", json!({}))["processes"]).contains(&pid(&job["job"]["pid"])));
     let orphans = server.call("orphaned_jobs", json!({}));
-    assert_eq!(each(&orphans["jobs"], &["value"]), [mark.value.clone()]);
+    assert_eq!(each(&orphans["jobs"], &["value"]), [mark.value.as_str()]);
 
     server.call("reap", json!({"mark": mark.arg(), "dry_run": true}));
     assert!(!leak.is_empty());

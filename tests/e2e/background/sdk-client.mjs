@@ -8,9 +8,9 @@ import { createRequire } from "node:module";
 import { createServer } from "node:net";
 
 const peers = process.argv[2];
-const require = createRequire(`${peers}/`);
-const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
-const { StdioClientTransport } = require("@modelcontextprotocol/sdk/client/stdio.js");
+const loadPeer = createRequire(`${peers}/`);
+const { Client } = loadPeer("@modelcontextprotocol/sdk/client/index.js");
+const { StdioClientTransport } = loadPeer("@modelcontextprotocol/sdk/client/stdio.js");
 
 /** Binds a loopback port and lets go of it. @param {number} port */
 async function bind(port) {

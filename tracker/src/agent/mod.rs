@@ -37,7 +37,7 @@ use crate::source::{SharedTracking, Tracking};
 pub use caller::Caller;
 pub use events::Subscription;
 pub use follow::follow;
-#[cfg(any(fuzzing, test))]
+#[cfg(all(any(fuzzing, test), target_os = "linux"))]
 pub use framing::Framing;
 pub use jobs::grace;
 use store::Store;

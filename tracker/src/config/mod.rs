@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::classify::assistant;
 use crate::reap::SpareRule;
 pub use file::ConfigError;
-#[cfg(any(fuzzing, test))]
+#[cfg(all(any(fuzzing, test), target_os = "linux"))]
 pub use file::parse;
 pub use marker::{AutoReap, JOB_MARKER, KEEP_VARIABLE, Marker, OnChange, Owner, Policy};
 pub use values::{MarkerName, parse_duration};

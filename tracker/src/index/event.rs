@@ -6,6 +6,8 @@ use super::{Comm, Process};
 use crate::common::{Doubts, MarkId, Ownership, ProcessId};
 
 #[derive(Clone, Debug)]
+// Only the probes report renames, owners and forks.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub enum Event {
     /// The whole state of a process.
     Seen(Process, Sighting),
@@ -49,6 +51,7 @@ impl Event {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub enum Sighting {
     Fork,
     Exec,

@@ -44,6 +44,7 @@ impl Markers {
         self.names.get(&mark.marker)
     }
 
+    #[cfg(target_os = "linux")]
     pub fn tags(&self) -> impl Iterator<Item = u32> {
         self.names.keys().copied()
     }

@@ -23,7 +23,9 @@ mod usage;
 pub use deadline::{Depth, Reader};
 pub use finding::{Finding, Grade};
 pub use observation::{Credentials, Details, Environment, Observation, Phase};
-pub use tracking::{Health, MapFill, Notice, SharedTracking, Source, Tracking, TrackingGuard};
+#[cfg(target_os = "linux")]
+use tracking::{Health, MapFill, Source};
+pub use tracking::{Notice, SharedTracking, Tracking, TrackingGuard};
 pub use usage::Usage;
 
 /// Why answers may lack processes.

@@ -197,6 +197,7 @@ impl Tracking {
     }
 
     /// Whether every birth since that of `root` has been seen.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub fn has_ancestry_below(&self, root: ProcessId) -> bool {
         match &self.source {
             #[cfg(target_os = "linux")]

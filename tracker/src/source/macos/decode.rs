@@ -128,6 +128,7 @@ pub struct Descriptor {
 
 impl Descriptor {
     pub const LIST_FLAVOR: i32 = 1;
+    pub const SOCKET: u32 = 2;
     pub const PIPE: u32 = 6;
 }
 
@@ -150,6 +151,42 @@ impl Pipe {
     pub fn is_read_end(&self) -> bool {
         const FREAD: u32 = 1;
         self.open_flags & FREAD != 0
+    }
+}
+
+/// `socket_fdinfo`, with its union read as an Internet socket.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Socket {
+    _file: [u8; 180],
+    protocol: i32,
+    _buffers: [u8; 72],
+    kind: i32,
+    _reserved: u32,
+    /// Each port is in network order, in the low half.
+    foreign_port: u32,
+    local_port: u32,
+    _addresses: [u8; 72],
+    tcp_state: i32,
+    _rest: [u8; 444],
+}
+
+impl Record for Socket {
+    const FLAVOR: i32 = 3;
+}
+
+impl Socket {
+    /// The port of a listening TCP socket, or of a bound and unconnected UDP one.
+    pub fn listening_port(&self) -> Option<u16> {
+        const SOCKINFO_IN: i32 = 1;
+        const SOCKINFO_TCP: i32 = 2;
+        const TSI_S_LISTEN: i32 = 1;
+        let listens = match self.kind {
+            SOCKINFO_TCP => self.tcp_state == TSI_S_LISTEN,
+            SOCKINFO_IN => self.protocol == libc::IPPROTO_UDP && self.foreign_port == 0,
+            _ => false,
+        };
+        Some(u16::from_be(self.local_port as u16)).filter(|&port| listens && port != 0)
     }
 }
 

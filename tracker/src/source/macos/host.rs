@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+pub use super::usage::Listeners;
 use super::xnu::{self, Xnu};
 use crate::common::ProcessId;
 use crate::config::{Limits, Marker};

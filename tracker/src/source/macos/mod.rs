@@ -10,6 +10,7 @@ mod host;
 mod table;
 #[cfg(test)]
 mod tests;
+mod usage;
 #[cfg(target_os = "macos")]
 mod xnu;
 

@@ -13,10 +13,11 @@ use rustix::process::Signal;
 use super::Kernel;
 use super::decode::{Arguments, Timebase};
 use super::table::Table;
+use super::usage::Listeners;
 use crate::common::ProcessId;
 use crate::config::Marker;
 use crate::source::markers::Markers;
-use crate::source::{Credentials, Depth, Environment};
+use crate::source::{Credentials, Depth, Environment, Usage};
 
 const PID: u32 = 77;
 /// 3,000,003 ticks of Apple silicon.
@@ -124,7 +125,8 @@ impl Kernel for &Fake {
             .ok_or(Errno::NOMEM)
     }
 
-    /// Descriptor 1 writes to the pipe that descriptor 5 reads.
+    /// Descriptor 1 writes to the pipe that descriptor 5 reads. Of the sockets, 6 listens on TCP
+    /// and 8 on UDP, while 7 and 9 are connected.
     fn file_info(&self, _: u32, fd: i32, flavor: i32, _: usize) -> Result<Vec<u8>, Errno> {
         let pipe = |flags, own, peer| {
             record(
@@ -132,7 +134,22 @@ impl Kernel for &Fake {
                 &[(0, words(&[flags])), (160, words(&[own, 0, peer, 0]))],
             )
         };
+        let socket = |protocol, kind, foreign: u16, local: u16, tcp_state| {
+            let ports = [foreign.to_be().into(), local.to_be().into()];
+            let (protocol, kind, tcp_state) = ([protocol], [kind], [tcp_state]);
+            let fields = [
+                (180, words(&protocol)),
+                (256, words(&kind)),
+                (264, words(&ports)),
+                (344, words(&tcp_state)),
+            ];
+            record(792, &fields)
+        };
         match (flavor, fd) {
+            (3, 6) => Ok(socket(6, 2, 0, 3000, 1)),
+            (3, 7) => Ok(socket(6, 2, 443, 50_000, 4)),
+            (3, 8) => Ok(socket(17, 1, 0, 5353, 0)),
+            (3, 9) => Ok(socket(17, 1, 53, 50_001, 0)),
             (6, 1) => Ok(pipe(2, 11, 10)),
             (6, 5) => Ok(pipe(1, 10, 11)),
             _ => Err(Errno::BADF),
@@ -261,6 +278,20 @@ fn facts() {
     let phase = table.phase(PID).unwrap();
     assert!(phase.execed && !phase.busy);
     assert_eq!(Table(&Fake::always(AnotherUsers)).parent(PID).unwrap(), 70);
+}
+
+#[test]
+fn usage_has_ports_only_when_asked() {
+    let kernel = Fake::always(Running);
+    let usage = |ports| Usage {
+        rss_bytes: 4096,
+        swap_bytes: 8192,
+        cpu_ms: 1500,
+        ports,
+    };
+    let read = |listeners| Table(&kernel).usage(PID, listeners).unwrap();
+    assert_eq!(read(Some(&Listeners)), (ID, usage(vec![3000, 5353])));
+    assert_eq!(read(None), (ID, usage(Vec::new())));
 }
 
 #[test]

@@ -87,7 +87,7 @@ impl Procfs {
     }
 
     fn deny(&self, name: &str) {
-        fs::set_permissions(self.path(name), PermissionsExt::from_mode(0)).unwrap();
+        fs::set_permissions(self.path(name), PermissionsExt::from_mode(0o0)).unwrap();
     }
 
     /// The next read of the file gets `text`, and by then `change` has happened.

@@ -1,0 +1,36 @@
+//! The memory, CPU time and listening ports of a process.
+
+use std::io;
+
+use super::Kernel;
+use super::decode::{Descriptor, Socket};
+use super::table::Table;
+use crate::common::ProcessId;
+use crate::source::Usage;
+
+/// Asks for ports. Each descriptor tells its own, so there is nothing to share between processes.
+#[derive(Default)]
+pub struct Listeners;
+
+impl<K: Kernel> Table<K> {
+    pub fn usage(&self, pid: u32, listeners: Option<&Listeners>) -> io::Result<(ProcessId, Usage)> {
+        self.read(pid, |_| {
+            let used = self.resources(pid)?;
+            let ticks = used.user_time.saturating_add(used.system_time);
+            Ok(Usage {
+                rss_bytes: used.resident_bytes,
+                // The footprint also counts what has been compressed or swapped out.
+                swap_bytes: used.footprint_bytes.saturating_sub(used.resident_bytes),
+                cpu_ms: self.0.timebase().nanos(ticks) / 1_000_000,
+                ports: listeners.map(|_| self.ports(pid)).unwrap_or_default(),
+            })
+        })
+    }
+
+    fn ports(&self, pid: u32) -> Vec<u16> {
+        let sockets = self.descriptors(pid, Descriptor::SOCKET).into_iter();
+        sockets
+            .filter_map(|fd| self.file::<Socket>(pid, fd)?.listening_port())
+            .collect()
+    }
+}
