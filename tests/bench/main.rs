@@ -19,9 +19,14 @@ fn main() -> std::process::ExitCode {
     suite.test(panes::fifty_panes).needs(needs).slow();
     suite.test(storm::probes).needs(needs).slow();
     suite
-        .test(storm::agent)
+        .test(storm::beside_forkstat)
         .needs(needs)
-        .needs(["forkstat", "bpftrace"].map(Need::Program))
+        .needs([Need::Program("forkstat")])
+        .slow();
+    suite
+        .test(storm::beside_bpftrace)
+        .needs(needs)
+        .needs([Need::Program("bpftrace")])
         .slow();
     suite.test(reap::a_thousand_processes).needs(needs).slow();
     suite.test(reap::run_true).needs(needs).slow();

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use tracker_tests::{Agent, Mark, Signal, Source, json, procfs, scratch, wait_until};
 
 use crate::crowd::environment;
-use crate::measure::{Samples, Target, cpu_time, report, rounds, timed};
+use crate::measure::{Target, cpu_time, report, rounds, timed};
 
 const ROUNDS: usize = 5;
 const BPFTRACE: &str = r#"
@@ -140,47 +140,40 @@ fn share_of_peer(command: &mut Command) -> f64 {
     share
 }
 
-pub fn agent() {
+pub fn beside_forkstat() {
     let mut forkstat = Command::new("forkstat");
     forkstat.args(["-l", "-s", "-e", "fork,exec,exit"]);
+    agent_beside("forkstat", &mut forkstat);
+}
+
+pub fn beside_bpftrace() {
     // It needs a tracefs, which stays in a mount namespace of its own.
+    let script = r#"mount -t debugfs none /sys/kernel/debug
+        mount -t tracefs none /sys/kernel/tracing
+        exec bpftrace -e "$0""#;
     let mut bpftrace = Command::new("unshare");
-    let script = r#"mount -t debugfs none /sys/kernel/debug; mount -t tracefs none /sys/kernel/tracing; exec bpftrace -e "$0""#;
     bpftrace
         .args(["--mount", "sh", "-c", script, BPFTRACE])
         .stderr(Stdio::null());
-    let [ours, forkstat, bpftrace]: [Samples; 3] = rounds(ROUNDS, || {
+    agent_beside("bpftrace", &mut bpftrace);
+}
+
+fn agent_beside(name: &str, peer: &mut Command) {
+    let [ours, theirs] = rounds(ROUNDS, || {
         let agent = Agent::start(Source::Ebpf);
         let ours = share_of(agent.pid(), || drop(agent.members(&Mark::job())));
         assert_eq!(agent.call("daemon.status", json!({}))["lost_events"], 0);
         drop(agent);
-        [
-            ours,
-            share_of_peer(&mut forkstat),
-            share_of_peer(&mut bpftrace),
-        ]
+        [ours, share_of_peer(peer)]
     });
-    println!(
-        "no event was lost; forkstat used {:.2}% of the storm's CPU and bpftrace {:.2}%",
-        forkstat.median(),
-        bpftrace.median()
-    );
+    let share = theirs.median();
+    println!("no event was lost; {name} used {share:.2}% of the storm's CPU");
     report(
         "the agent's CPU against the storm's",
         &ours,
         "%",
         Target::AtMost(1.0),
     );
-    report(
-        "against forkstat's",
-        &ours.over(&forkstat),
-        "x",
-        Target::AtMost(1.0),
-    );
-    report(
-        "against bpftrace's",
-        &ours.over(&bpftrace),
-        "x",
-        Target::AtMost(1.0),
-    );
+    let what = format!("against {name}'s");
+    report(&what, &ours.over(&theirs), "x", Target::AtMost(1.0));
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::{Caller, Service, Subscription};
 use crate::protocol::*;
 
+const USUAL_REPLY_BYTES: usize = 4 << 10;
+
 pub struct Reply {
     /// JSON.
     pub result: String,
@@ -12,8 +14,10 @@ pub struct Reply {
 }
 
 fn reply(result: impl serde::Serialize) -> Result<Reply, RpcError> {
+    let mut json = Vec::with_capacity(USUAL_REPLY_BYTES);
+    serde_json::to_writer(&mut json, &result).map_err(RpcError::internal)?;
     Ok(Reply {
-        result: serde_json::to_string(&result).map_err(RpcError::internal)?,
+        result: String::from_utf8(json).map_err(RpcError::internal)?,
         subscription: None,
     })
 }

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use crate::source::{SharedTracking, platform};
 
 /// How often the scanner's subscribers get news, and how often it scans with none.
@@ -17,12 +19,16 @@ pub async fn follow(shared: SharedTracking) -> std::io::Result<()> {
     loop {
         tokio::time::sleep(SCAN_FOR_SUBSCRIBERS).await;
         if last_scan.elapsed() >= pause || shared.lock().await.has_subscribers() {
-            let began = Instant::now();
+            let before = cpu_time();
             drop(shared.current(None).await);
-            (last_scan, pause) = (
-                Instant::now(),
-                SCAN.max(began.elapsed() * PAUSE_PER_SCAN).min(SCAN * 30),
-            );
+            let spent = cpu_time().saturating_sub(before);
+            last_scan = Instant::now();
+            pause = (spent * PAUSE_PER_SCAN).clamp(SCAN, SCAN * 30);
         }
     }
+}
+
+/// Of all threads, since a large scan runs on several.
+fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default()
 }

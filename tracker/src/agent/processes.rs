@@ -43,7 +43,11 @@ impl Snapshot {
         caller: Caller,
         processes: impl Iterator<Item = &'a Process>,
     ) -> Self {
-        let (now, mut snapshot) = (platform::uptime(), Self::default());
+        let (now, count) = (platform::uptime(), processes.size_hint().0);
+        let mut snapshot = Self {
+            processes: Vec::with_capacity(count),
+            context: Vec::with_capacity(count),
+        };
         for process in processes.filter(|process| caller.may_see(process)) {
             let marks = process
                 .marks
@@ -143,7 +147,7 @@ impl Service {
         if reparented {
             facts = self.facts.of(&processes, FRESH).await;
         }
-        let clock = WallClock::now();
+        let (clock, mut visible) = (WallClock::now(), Vec::with_capacity(processes.len()));
         let described = processes.into_iter().zip(context).zip(facts).filter_map(
             |((process, (marks, _)), fact)| {
                 let details = fact.as_ref().map(|fact| &fact.details);
@@ -182,7 +186,8 @@ impl Service {
                 })
             },
         );
-        described.collect()
+        visible.extend(described);
+        visible
     }
 
     pub async fn list(&self, caller: Caller, params: ListParams) -> Result<ProcessList, RpcError> {

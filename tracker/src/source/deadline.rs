@@ -14,6 +14,9 @@ const MAX_THREADS: usize = 1024;
 const STACK_BYTES: usize = 256 << 10;
 /// When every read of a batch has taken this long, more threads take on the rest.
 const STALL: Duration = Duration::from_millis(20);
+/// A large batch starts on one thread for this many reads, as far as there are cores for them.
+const READS_PER_THREAD: usize = 1024;
+const MAX_FIRST_THREADS: usize = 4;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
@@ -84,7 +87,7 @@ impl Reader {
             progress,
             finished: Notify::new(),
         });
-        let mut threads = 1;
+        let mut threads = first_threads(batch.pids.len());
         loop {
             {
                 let mut progress = batch.progress();
@@ -113,6 +116,14 @@ impl Reader {
             }
             let _ = tokio::time::timeout(STALL, batch.finished.notified()).await;
         }
+    }
+}
+
+fn first_threads(reads: usize) -> usize {
+    match reads / READS_PER_THREAD {
+        ..=1 => 1,
+        wanted => std::thread::available_parallelism()
+            .map_or(1, |cores| wanted.min(cores.get()).min(MAX_FIRST_THREADS)),
     }
 }
 
@@ -185,6 +196,14 @@ impl<T: Send + 'static> Batch<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_large_batch_keeps_its_order() {
+        let pids: Vec<u32> = (0..4 * READS_PER_THREAD as u32).collect();
+        let reader = Reader::new(Duration::from_secs(30));
+        let read = reader.read(&pids, |pid, _| pid).await;
+        assert_eq!(read.into_iter().flatten().collect::<Vec<_>>(), pids);
+    }
 
     #[tokio::test]
     async fn a_hung_read_costs_only_its_own_depth_and_is_not_repeated() {

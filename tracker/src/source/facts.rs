@@ -150,32 +150,40 @@ impl Facts {
         if missing.is_empty() {
             return facts;
         }
-        let pids: Vec<u32> = missing.iter().map(|&at| processes[at].id.pid).collect();
-        let table = self.table.clone();
-        let read = self
-            .reader
-            .read(&pids, move |pid, depth| (table.details(pid, depth), depth))
-            .await;
-        for (at, read) in missing.into_iter().zip(read) {
-            let process = &processes[at];
-            let Some((Ok((id, details)), depth)) = read else {
-                continue;
-            };
-            if id.matches(process.id) {
-                let fact = Fact {
-                    details,
-                    stamp: process.stamp,
-                    read_at: now,
-                    hung: depth == Depth::Shallow,
-                    redacted: OnceLock::new(),
-                    label: OnceLock::new(),
-                    assistant: OnceLock::new(),
-                    assistant_word: OnceLock::new(),
-                };
-                facts[at] = Some(self.remember(process.id, fact));
-            }
+        let read = self.read(missing.iter().map(|&at| &processes[at])).await;
+        for (at, fact) in missing.into_iter().zip(read) {
+            facts[at] = fact.map(|fact| self.remember(processes[at].id, fact));
         }
         facts
+    }
+
+    /// Reads afresh and caches nothing, for whoever goes over the whole host once.
+    pub async fn read<'a>(
+        &self,
+        processes: impl Iterator<Item = &'a Process>,
+    ) -> Vec<Option<Fact>> {
+        let wanted: Vec<_> = processes
+            .map(|process| (process.id, process.stamp))
+            .collect();
+        let pids: Vec<u32> = wanted.iter().map(|(id, _)| id.pid).collect();
+        let (table, read_at) = (self.table.clone(), Instant::now());
+        let read = move |pid, depth| (table.details(pid, depth), depth);
+        let readings = self.reader.read(&pids, read).await.into_iter().zip(wanted);
+        let facts = readings.map(|(reading, (id, stamp))| {
+            let (found, depth) = reading?;
+            let (_, details) = found.ok().filter(|(found, _)| found.matches(id))?;
+            Some(Fact {
+                details,
+                stamp,
+                read_at,
+                hung: depth == Depth::Shallow,
+                redacted: OnceLock::new(),
+                label: OnceLock::new(),
+                assistant: OnceLock::new(),
+                assistant_word: OnceLock::new(),
+            })
+        });
+        facts.collect()
     }
 
     fn remember(&self, id: ProcessId, fact: Fact) -> Arc<Fact> {

@@ -64,8 +64,10 @@ impl Markers {
     /// The entries of a NUL-separated environment that the rules act on, each cut to its head.
     pub fn select(&self, environment: &[u8]) -> Vec<Vec<u8>> {
         let patterns = &self.rules.patterns[..self.rules.pattern_count as usize];
-        environment
-            .split(|&byte| byte == 0)
+        let mut start = 0;
+        memchr::memchr_iter(0, environment)
+            .chain([environment.len()])
+            .map(|end| &environment[std::mem::replace(&mut start, end + 1)..end])
             .filter(|entry| self.rules.may_match(word_at(&padded::<8>(entry), 0)))
             .filter(|entry| {
                 let head: Head = padded(entry);

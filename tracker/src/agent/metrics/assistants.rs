@@ -9,7 +9,6 @@ use super::{BATCH, Caller, Service};
 use crate::common::{Entry, ProcessId};
 use crate::config::Config;
 use crate::index::Process;
-use crate::source::facts::FRESH;
 
 #[derive(Default)]
 pub struct Assistants {
@@ -68,7 +67,7 @@ impl Assistants {
         drop(tracking);
         changed.sort_unstable_by_key(|process| process.stamp);
         for batch in changed.chunks(BATCH) {
-            for (process, fact) in batch.iter().zip(service.facts.of(batch, FRESH).await) {
+            for (process, fact) in batch.iter().zip(service.facts.read(batch.iter()).await) {
                 match fact
                     .and_then(|fact| Some((fact.assistant(config.assistants())?, fact.details.uid)))
                 {

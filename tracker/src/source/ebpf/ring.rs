@@ -11,11 +11,16 @@ use std::time::{Duration, Instant};
 use aya::maps::MapData;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
+use crate::common::{MarkEvent, ProcessEvent};
+
 const HEADER_BYTES: usize = 8;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 /// A probe finishes its record within microseconds of getting its CPU back.
 const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+
+// Every record fits the smallest page.
+const _: () = assert!(HEADER_BYTES + size_of::<ProcessEvent>() + size_of::<MarkEvent>() <= 4096);
 
 struct Mapping {
     address: NonNull<u8>,
@@ -63,7 +68,7 @@ impl Drop for Mapping {
 pub struct Ring {
     map: MapData,
     consumer: Mapping,
-    /// The producer's page, then the data twice over, so that no record wraps.
+    /// The producer's page, the data, and the data's first page again, so that no record wraps.
     producer: Mapping,
     page: usize,
     pub bytes: usize,
@@ -77,7 +82,7 @@ impl Ring {
         );
         let fd = map.fd().as_fd();
         let consumer = Mapping::new(fd, 0, page, ProtFlags::READ | ProtFlags::WRITE)?;
-        let producer = Mapping::new(fd, page, page + 2 * bytes, ProtFlags::READ)?;
+        let producer = Mapping::new(fd, page, page + bytes + page, ProtFlags::READ)?;
         Ok(Self {
             map,
             consumer,
@@ -120,8 +125,9 @@ impl Ring {
             }
             let len = ((header & !DISCARDED) as usize).min(self.bytes - HEADER_BYTES);
             if header & DISCARDED == 0 {
-                // SAFETY: the record lies in the double mapping, and the kernel leaves it alone
-                // until the consumer's position has passed it.
+                let len = len.min(self.page - HEADER_BYTES);
+                // SAFETY: a page is mapped beyond any position, and the kernel leaves the record
+                // alone until the consumer's position has passed it.
                 visit(unsafe {
                     std::slice::from_raw_parts(record.add(HEADER_BYTES).as_ptr(), len)
                 });
