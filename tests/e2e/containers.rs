@@ -200,7 +200,7 @@ fn a_useless_proc_is_never_clean((prepare, cause): (&str, &str)) {
 }
 
 fn hidepid_is_named() {
-    let (id, mark) = (User::nth(0).0.to_string(), Mark::job());
+    let (user, mark) = (User::nth(0), Mark::job());
     let script = format!(
         r#"{0} fixture idle --ready own &
            until [ -s own ]; do sleep 0.01; done
@@ -213,17 +213,7 @@ fn hidepid_is_named() {
         r#"mount -t proc -o hidepid=2 none /proc && "$@"; exit $?"#,
         "sh",
     ]);
-    command.args([
-        "setpriv",
-        "--reuid",
-        &id,
-        "--regid",
-        &id,
-        "--clear-groups",
-        "sh",
-        "-c",
-        &script,
-    ]);
+    command.args(user.setpriv()).args(["sh", "-c", &script]);
     let report = Judge::capture(&mut command).output().exits(0).json();
     assert_eq!(pids(&report["terminated"]), [read_pid("own")]);
     assert!(

@@ -79,7 +79,6 @@ fn commands_find_the_users_agent() {
         until tracker status --json 2> /dev/null | grep -q '"agent": *true'; do sleep 0.02; done
         ls -d "$XDG_RUNTIME_DIR/tracker/tracker.sock" "$HOME/.local/state/tracker"; kill $!; wait $!"#;
     let mut command = std::process::Command::new("unshare");
-    let id = user.0.to_string();
     command
         .args([
             "--mount",
@@ -88,17 +87,8 @@ fn commands_find_the_users_agent() {
             r#"mount -t tmpfs none /run && exec "$@""#,
             "sh",
         ])
-        .args([
-            "setpriv",
-            "--reuid",
-            &id,
-            "--regid",
-            &id,
-            "--clear-groups",
-            "sh",
-            "-c",
-            script,
-        ])
+        .args(user.setpriv())
+        .args(["sh", "-c", script])
         .envs([("HOME", user.home()), ("XDG_RUNTIME_DIR", user.home())])
         .env_remove("TRACKER_SOCKET");
     Judge::capture(&mut command).output().exits(0);

@@ -48,6 +48,12 @@ impl User {
         home
     }
 
+    /// The words that run what follows them as this user.
+    pub fn setpriv(self) -> [String; 4] {
+        let [uid, gid] = ["reuid", "regid"].map(|flag| format!("--{flag}={}", self.0));
+        ["setpriv".into(), uid, gid, "--clear-groups".into()]
+    }
+
     /// Runs `action` on a thread of this user, such as to connect with their credentials.
     pub fn act<T: Send>(self, action: impl FnOnce() -> T + Send) -> T {
         let (uid, gid) = (Uid::from_raw(self.0), Gid::from_raw(self.0));

@@ -129,11 +129,7 @@ impl Table {
     pub fn details(&self, pid: u32, depth: Depth) -> io::Result<(ProcessId, Details)> {
         let process = self.process(pid)?;
         let stat = process.stat()?;
-        let thread = if stat.is_exiting() {
-            process.running_thread()?
-        } else {
-            None
-        };
+        let thread = process.thread_in_place_of(&stat)?;
         let running = thread.as_ref().unwrap_or(&process);
         let command = match depth {
             Depth::Full => running
@@ -239,7 +235,10 @@ impl ProcessDirectory {
     }
 
     /// Once a leader has exited, only the directories of its other threads show its memory.
-    pub fn running_thread(&self) -> io::Result<Option<Self>> {
+    pub fn thread_in_place_of(&self, leader: &Stat) -> io::Result<Option<Self>> {
+        if !leader.is_exiting() {
+            return Ok(None);
+        }
         // A thread may start another before it ends, so only a listing with nothing new is the last.
         let mut ended = foldhash::HashSet::default();
         for _ in 0..THREAD_RETRIES {
@@ -270,11 +269,7 @@ impl ProcessDirectory {
         depth: Depth,
         markers: &Markers,
     ) -> io::Result<Observation> {
-        let thread = if stat.is_exiting() {
-            self.running_thread()?
-        } else {
-            None
-        };
+        let thread = self.thread_in_place_of(stat)?;
         let ending = stat.is_exiting() && thread.is_none();
         let environment = match depth {
             _ if ending || stat.is_kernel_thread() => Environment::Hidden,

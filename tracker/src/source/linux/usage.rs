@@ -31,11 +31,7 @@ impl Table {
     pub fn usage(&self, pid: u32, listeners: Option<&Listeners>) -> io::Result<(ProcessId, Usage)> {
         let process = self.process(pid)?;
         let stat = process.stat()?;
-        let thread = if stat.is_exiting() {
-            process.running_thread()?
-        } else {
-            None
-        };
+        let thread = process.thread_in_place_of(&stat)?;
         let running = thread.as_ref().unwrap_or(&process);
         let status = running.read("status", MAX_STATUS_BYTES)?;
         let usage = Usage {
