@@ -12,6 +12,10 @@ use crate::reap::{counting_terms, wait_for_term};
 use crate::run::LEAK;
 
 pub fn tests(suite: &mut Suite) {
+    suite.per_source(a_threads_id_is_refused);
+    suite
+        .per_source(root_asks_before_a_users_job_begins)
+        .needs([Need::Root]);
     suite.per_source(detach_returns_once_term_has_gone_out);
     suite.per_source(an_owner_is_killed);
     suite.per_source(an_owner_that_is_gone_already_means_now);
@@ -179,22 +183,25 @@ fn run_is_killed(source: Source) {
 }
 
 fn protects_those_who_asked(source: Source) {
-    let agent = Agent::start(source);
+    let mut agent = Agent::start(source);
     let (mark, owner) = (Mark::job(), owner());
-    let script = format!(
-        "tracker reap --marker {} --when-exits {} > /dev/null; exec fixture idle --ready asker",
-        mark.arg(),
-        owner.pid()
-    );
-    let (asker, other) = (
-        Judge::spawn(sh(script).mark(&mark).agent(&agent)),
-        Judge::idle(&mark),
-    );
-    read_pid("asker");
+    let askers = ["first", "second"].map(|name| {
+        let (job, owner) = (mark.arg(), owner.pid());
+        let script = format!(
+            "tracker reap --marker {job} --when-exits {owner} > /dev/null
+             exec fixture idle --ready {name}"
+        );
+        let asker = Judge::spawn(sh(script).mark(&mark).agent(&agent));
+        read_pid(name);
+        asker
+    });
+    let other = Judge::idle(&mark);
+    assert_eq!(agent.call("daemon.status", json!({}))["pending_reaps"], 1);
+    agent.restart();
     drop(owner);
     other.wait_empty();
     let_the_agent_act(&agent);
-    assert!(!asker.is_empty());
+    assert!(askers.iter().all(|asker| !asker.is_empty()));
 }
 
 fn runs_with_the_rights_of_the_user_who_asked(source: Source) {
@@ -242,4 +249,23 @@ fn works_with_no_agent() {
     drop(owner);
     job.wait_empty();
     asker.wait_empty();
+}
+
+fn a_threads_id_is_refused(source: Source) {
+    let (agent, mark) = (Agent::start(source), Mark::job());
+    let job = Judge::idle(&mark);
+    let ask = || {
+        let id = rustix::thread::gettid().as_raw_pid() as u32;
+        try_schedule(&agent, &mark, id).exits(2).says("thread");
+    };
+    thread::scope(|scope| scope.spawn(ask).join()).unwrap();
+    assert!(!job.is_empty());
+}
+
+fn root_asks_before_a_users_job_begins(source: Source) {
+    let (agent, mark, owner) = (Agent::start(source), Mark::job(), owner());
+    schedule(&agent, &mark, owner.pid());
+    let job = job_of(User::nth(0), &mark);
+    drop(owner);
+    job.wait_empty();
 }

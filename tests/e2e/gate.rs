@@ -8,6 +8,10 @@ use crate::mode::Mode;
 use crate::run::LEAK;
 
 pub fn tests(suite: &mut Suite) {
+    suite.per_source(a_scan_in_the_agents_place_leaves_what_it_would);
+    suite.per_source(a_configured_spare_rule_passes_only_the_plain_gate);
+    Mode::each(suite, a_wrong_option_starts_nothing, &[]);
+    Mode::each(suite, json_is_the_last_line_on_stderr, &[]);
     Mode::each(suite, strict_fails_a_command_that_leaks, &[]);
     Mode::each(suite, only_include_kept_fails_a_kept_leftover, &[]);
     Mode::each(suite, timeout_ends_the_whole_job, &[]);
@@ -141,4 +145,67 @@ fn pgid_counts_the_process_group(source: Source) {
     );
     drop(group);
     check().exits(0);
+}
+
+/// An agent with a marker whose keep entry is `HOLD=1`, and which spares `sleep`.
+fn lenient_agent(source: Source) -> (Agent, String) {
+    let marker = Mark::private().name;
+    let config = format!(
+        r#"[[marker]]
+           name = "{marker}"
+           keep = ["HOLD=1"]
+           spare = ["sleepers"]
+           [[spare]]
+           name = "sleepers"
+           executables = ["sleep"]"#
+    );
+    (Agent::with(source).config(config).start(), marker)
+}
+
+fn a_scan_in_the_agents_place_leaves_what_it_would(source: Source) {
+    let (mut agent, marker) = lenient_agent(source);
+    let script = format!("HOLD=1 fixture idle --ready kept & sleep 600 & {LEAK}; read -r _");
+    let mut run = agent.tracker(["run", "--marker", &marker, "--", "sh", "-c", &script]);
+    let mut judge = Judge::spawn(run.stdin(std::process::Stdio::piped()));
+    let (kept, leftover) = (read_pid("kept"), read_pid("leftover"));
+    agent.kill();
+    judge.stdin = None;
+    judge.wait();
+    let left = judge.left();
+    assert!(
+        left.len() == 2 && left.contains(&kept) && !left.contains(&leftover),
+        "{left:?}"
+    );
+}
+
+fn a_configured_spare_rule_passes_only_the_plain_gate(source: Source) {
+    let (agent, marker) = lenient_agent(source);
+    for (options, expected) in [
+        (&[][..], 0),
+        (&["--include-kept"], 125),
+        (&["--include-kept", "--spare", "sleepers"], 0),
+    ] {
+        let mut run = agent.tracker(["run", "--strict", "--marker", &marker]);
+        let (judge, code, stderr) = finish(run.args(options).args(["sh", "-c", "sleep 600 &"]));
+        assert_eq!(code, Some(expected), "{options:?}: {stderr}");
+        assert_eq!(stderr.contains("a spare rule left 1"), expected != 0);
+        assert!(!judge.is_empty());
+    }
+}
+
+fn a_wrong_option_starts_nothing(mode: Mode) {
+    let host = mode.set_up();
+    for (option, cause) in [("--spare=nosuch", "nosuch"), ("--grace=25h", "24 hours")] {
+        let output = host.run(&[option], "echo started").run();
+        assert_eq!(output.exits(125).says(cause).stdout, "");
+    }
+}
+
+fn json_is_the_last_line_on_stderr(mode: Mode) {
+    let host = mode.set_up();
+    let (judge, code, stderr) = finish(&mut host.run(&["--json"], LEAK));
+    let report: Value = serde_json::from_str(stderr.lines().last().unwrap()).unwrap();
+    assert_eq!(pids(&report["terminated"]), [read_pid("leftover")]);
+    assert_eq!((code, &report["gate"]), (Some(0), &json!("survivors")));
+    judge.assert_empty();
 }

@@ -8,6 +8,7 @@ use crate::deferred::let_the_agent_act;
 use crate::mode::Mode;
 
 pub fn tests(suite: &mut Suite) {
+    suite.per_source(a_deadline_does_not_reach_a_resumed_job);
     suite.per_source(a_reaped_jobs_process_goes_when_its_keep_runs_out);
     suite.per_source(the_deadline_survives_the_agent);
     suite.per_source(running_out_reaps_nothing_by_itself);
@@ -116,4 +117,20 @@ fn include_kept_gives_no_right(source: Source) {
     as_bob(&["--marker", &mark.arg()]).exits(0);
     as_bob(&["--yes", "--under", &hers.launcher().to_string()]);
     assert_eq!(hers.left(), [hers.pid()]);
+}
+
+fn a_deadline_does_not_reach_a_resumed_job(source: Source) {
+    let (agent, mark) = (Agent::start(source), Mark::job());
+    let earlier = kept_for("3s", &mark);
+    agent.reap(&mark).exits(0);
+    // A scan knows start times only to the tick.
+    std::thread::sleep(Duration::from_millis(20));
+    let resumed = kept_for("100ms", &mark);
+    assert!(
+        !earlier.is_empty(),
+        "it was resumed too late to prove anything"
+    );
+    earlier.wait_empty();
+    let_the_agent_act(&agent);
+    assert!(!resumed.is_empty());
 }

@@ -6,6 +6,9 @@ use tracker_tests::*;
 
 pub fn tests(suite: &mut Suite) {
     suite
+        .test(roots_ended_job_hides_no_live_one)
+        .needs([Need::Bpf]);
+    suite
         .per_source(a_user_sees_only_their_own)
         .needs([Need::Root]);
     suite
@@ -174,4 +177,14 @@ fn a_caller_means_the_mark_that_it_carries() {
     let report = Judge::capture(&mut job).output().exits(0).json();
     assert_eq!(pids(&report["terminated"]), [read_pid("step")]);
     assert!(!unrelated.is_empty());
+}
+
+fn roots_ended_job_hides_no_live_one() {
+    let (agent, user, mark) = (Agent::start(Source::Ebpf), User::nth(0), Mark::job());
+    let hers = job_of(user, &mark);
+    Judge::finished(sh("true").mark(&mark));
+    for answer in [agent.check(&mark), agent.reap(&mark)] {
+        answer.exits(2).says(&format!("(0, {})", user.0));
+    }
+    assert!(!hers.is_empty());
 }

@@ -11,6 +11,7 @@ use crate::deferred::let_the_agent_act;
 use crate::state::history;
 
 pub fn tests(suite: &mut Suite) {
+    suite.per_source(a_deferred_sweep_asks_even_if_it_shows_nothing);
     suite
         .test(reaps_an_orphaned_job_after_the_delay)
         .needs([Need::Bpf]);
@@ -313,4 +314,15 @@ fn a_sweep_asks_first(source: Source) {
         terminal.judge.wait();
         assert_eq!(root.is_empty(), agreed, "after {answer:?}");
     }
+}
+
+fn a_deferred_sweep_asks_even_if_it_shows_nothing(source: Source) {
+    let (agent, owner) = (Agent::start(source), crate::deferred::owner());
+    let script = format!(
+        "tracker reap --under $$ --when-exits {}; exit $?",
+        owner.pid()
+    );
+    let mut shell = Judge::capture(sh(script).agent(&agent));
+    shell.output().exits(2).says("--yes");
+    assert_eq!(agent.call("daemon.status", json!({}))["pending_reaps"], 0);
 }

@@ -10,6 +10,9 @@ use tracker_tests::*;
 
 pub fn tests(suite: &mut Suite) {
     suite
+        .test(a_skipped_fork_never_gives_a_false_clean)
+        .needs([Need::Bpf]);
+    suite
         .test(a_hundred_kills_lose_no_member)
         .needs([Need::Bpf])
         .slow();
@@ -229,4 +232,33 @@ fn a_full_mark_map_loses_no_member() {
     leaks[7].assert_reaped(&agent, "scan");
     let status = agent.call("daemon.status", json!({}));
     assert!(status["map_failures"].as_u64() > Some(0), "{status}");
+}
+
+/// The kernel cannot be made to skip a run, so the pinned maps are put in the state that one leaves:
+/// a process with no entry, and a count of skips that no rebuild has made up for.
+fn a_skipped_fork_never_gives_a_false_clean() {
+    use aya::maps::{Array, HashMap, Map, MapData};
+
+    let mut agent = pinned();
+    let (mark, maps) = (Mark::job(), agent.pin_dir().join(only_generation(&agent)));
+    let (followed, skipped) = (Judge::idle(&mark), Leak::hidden(mark.clone()));
+    // An answer drains the ring, where the next agent would find the fork.
+    assert_eq!(agent.members(&mark).len(), 2);
+    agent.kill();
+    let open = |name| MapData::from_pin(maps.join(name)).unwrap();
+    let mut processes =
+        HashMap::<_, u32, [u8; 440]>::try_from(Map::HashMap(open("PROCESSES"))).unwrap();
+    processes.remove(&skipped.pid).unwrap();
+    let mut meta = Array::<_, [u64; 35]>::try_from(Map::Array(open("META"))).unwrap();
+    let mut words = meta.get(&0, 0).unwrap();
+    words[2] += 1;
+    meta.set(0, words, 0).unwrap();
+    agent.launch();
+
+    assert_eq!(agent.call("daemon.status", json!({}))["skipped_runs"], 1);
+    let report = agent.reap(&mark).exits(3).json();
+    assert_eq!(pids(&report["terminated"]), [followed.pid()]);
+    assert_eq!(report["outcome"], "unknown");
+    assert!(!skipped.judge.is_empty());
+    Leak::hidden(Mark::job()).assert_reaped(&agent, "lineage");
 }

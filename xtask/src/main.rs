@@ -64,3 +64,8 @@ fn main() -> ExitCode {
     }
     ExitCode::SUCCESS
 }
+
+#[test]
+fn every_task_has_valid_options() {
+    <Task as clap::CommandFactory>::command().debug_assert();
+}

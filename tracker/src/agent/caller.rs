@@ -86,7 +86,17 @@ impl Caller {
         }) {
             return Ok(carried.mark);
         }
-        if !self.is_root() || index.job(own).is_some() {
+        if self.is_root() {
+            Self::root_means(index, own)
+        } else {
+            Ok(own)
+        }
+    }
+
+    /// Root's `own` mark, or that of the one other user who has its marker and value.
+    pub fn root_means(index: &Index, own: MarkId) -> Result<MarkId, RpcError> {
+        let known = index.job(own);
+        if known.is_some_and(|job| job.is_live()) {
             return Ok(own);
         }
         let live: Vec<MarkId> = index
@@ -95,14 +105,17 @@ impl Caller {
             .map(|(mark, _)| mark)
             .collect();
         match live[..] {
+            [] if known.is_some() => Ok(own),
             // If one of the ended ones may have processes that nobody knows of, that is the answer.
             [] => Ok(index
                 .jobs_like(own)
                 .max_by_key(|(_, job)| job.doubts.incomplete)
                 .map_or(own, |(mark, _)| mark)),
-            [only] => Ok(only),
+            [only] if known.is_none() => Ok(only),
+            // Root's own may have ended: `clean` could then be false, and a signal wrong.
             _ => {
-                let uids: Vec<String> = live.iter().map(|mark| mark.uid.to_string()).collect();
+                let marks = known.map(|_| &own).into_iter().chain(&live);
+                let uids: Vec<String> = marks.map(|mark| mark.uid.to_string()).collect();
                 Err(RpcError::params(format!(
                     "several users have this job: choose one with uid ({})",
                     uids.join(", ")

@@ -150,8 +150,9 @@ impl Service {
                 .reap(|pids| report.send_modify(|progress| progress.terminated = Some(pids.into())))
                 .await;
             locked(&service.running.0).remove(&key);
-            if let Some(expiry) = finished.next_expiry
-                && let Err(error) = service.defer_until_expiry(&order, expiry).await
+            if let Err(error) = service
+                .defer_until_expiry(&order, &finished.deadlines)
+                .await
             {
                 finished.verdict.cause.get_or_insert(format!(
                     "nothing will reap the kept processes when their keep runs out: {error}"

@@ -119,6 +119,16 @@ impl Store {
         Ok(id)
     }
 
+    pub async fn update_pending(&self, id: i64, record: String) -> Result<(), RpcError> {
+        self.with(move |database| {
+            database
+                .prepare_cached("UPDATE pending SET record = ? WHERE id = ?")?
+                .execute(params![record, id])
+                .map(drop)
+        })
+        .await
+    }
+
     pub async fn remove_pending(&self, id: i64) -> Result<(), RpcError> {
         self.with(move |database| {
             database

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::output::Format;
 use super::{Global, UsageError, exit_status, sweep, verdict};
 use crate::config::parse_duration;
-use crate::protocol::ReapParams;
+use crate::protocol::{ReapParams, Verdict};
 
 /// What `reap`, `run` and `hook` let a user say about a reap.
 #[derive(clap::Args)]
@@ -102,17 +102,26 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
         ..args.options.params()
     };
     let mut backend = global.backend()?;
+    let mut nothing_to_stop = None;
     if under.is_some() && !dry_run {
         let plan = backend.call(&ReapParams {
             dry_run: true,
             ..params.clone()
         })?;
-        if !plan.survivors.is_empty() {
+        if plan.survivors.is_empty() && when_exits.is_none() {
+            // Whatever has been born since has not been shown.
+            nothing_to_stop = Some(Verdict {
+                terminated: Some(Vec::new()),
+                killed: Some(Vec::new()),
+                under_start: None,
+                ..plan
+            });
+        } else {
             sweep::confirm(&verdict::text(&plan, true), &args)?;
+            params.under_start = plan.under_start;
         }
-        params.under_start = plan.under_start;
     }
-    let result = backend.reap(&params)?;
+    let result = nothing_to_stop.map_or_else(|| backend.reap(&params), Ok)?;
     args.format
         .print(&result, |result| verdict::text(result, dry_run))?;
     Ok(exit_status(result.outcome))

@@ -41,6 +41,9 @@ pub struct Args {
     /// Write the outcome to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Print the outcome as a line of JSON on stderr, since stdout is the command's
+    #[arg(long)]
+    json: bool,
     /// Remove this variable from the command's environment
     #[arg(long, value_name = "NAME", value_parser = variable_name)]
     unset: Vec<String>,
@@ -94,11 +97,13 @@ fn supervise(global: &Global, args: &Args) -> Result<u8> {
         dry_run: only_report,
         ..args.options.params()
     };
-    let launch = Launch::new(
-        global.socket().as_deref(),
-        fresh_job(args.marker.clone())?,
-        (!only_report).then_some(&params),
-    )?;
+    let mut launch = Launch::new(global.socket().as_deref(), fresh_job(args.marker.clone())?)?;
+    launch.check(&params)?;
+    if !only_report && let Err(error) = launch.guard(&params) {
+        say(format_args!(
+            "if this process is killed, its job will not be reaped: {error:#}"
+        ));
+    }
     let mut relay = Relay::new()?;
     let (status, timed_out, ended, result) = match spawn(args, &launch) {
         Ok(child) => {
@@ -137,36 +142,42 @@ fn supervise(global: &Global, args: &Args) -> Result<u8> {
             (status, false, None, launch.reap(&params)?)
         }
     };
-    let gate = if result.signalled().is_empty() {
+    let gate = if result.signalled().is_empty() && unexcused(&result, args).is_empty() {
         result.outcome
     } else {
         Outcome::Survivors
     };
     let fails_gate = args.strict && status == 0 && gate != Outcome::Clean;
-    if let Some(line) = summary(&result, timed_out, args.options.include_kept) {
-        say(format_args!(
-            "{}{line}",
-            if fails_gate { "--strict: " } else { "" }
-        ));
-    }
     let exit_status = if fails_gate { OWN_FAILURE } else { status };
+    let report = serde_json::to_string(&Report {
+        marker: &launch.job,
+        exit_status,
+        exit_code: ended.and_then(|ended| ended.code()),
+        signal: ended.and_then(|ended| ended.signal()),
+        timed_out,
+        gate,
+        reap: &result,
+    })?;
+    if args.json {
+        let _ = writeln!(io::stderr(), "{report}");
+    } else if let Some(line) = summary(&result, timed_out, args) {
+        let prefix = if fails_gate { "--strict: " } else { "" };
+        say(format_args!("{prefix}{line}"));
+    }
     if let Some(mut file) = report_file {
-        let (exit_code, signal) = (
-            ended.and_then(|ended| ended.code()),
-            ended.and_then(|ended| ended.signal()),
-        );
-        let report = Report {
-            marker: &launch.job,
-            exit_status,
-            exit_code,
-            signal,
-            timed_out,
-            gate,
-            reap: &result,
-        };
-        writeln!(file, "{}", serde_json::to_string(&report)?).context("cannot write the report")?;
+        writeln!(file, "{report}").context("cannot write the report")?;
     }
     Ok(exit_status)
+}
+
+/// A gate that keep cannot pass is passed by no spare rule either, unless the caller names rules.
+fn unexcused(result: &Verdict, args: &Args) -> Vec<u32> {
+    let counts = args.options.include_kept && args.options.spare.is_empty();
+    let spared = result.spared.iter();
+    spared
+        .filter(|left| counts && left.reason == Reason::Spared)
+        .map(|left| left.pid)
+        .collect()
 }
 
 fn spawn(args: &Args, launch: &Launch) -> io::Result<Child> {
@@ -207,7 +218,7 @@ fn status_of(status: ExitStatus) -> u8 {
 }
 
 /// `None` if there is nothing to tell.
-fn summary(result: &Verdict, timed_out: bool, include_kept: bool) -> Option<String> {
+fn summary(result: &Verdict, timed_out: bool, args: &Args) -> Option<String> {
     let mut stopped = result.signalled();
     stopped.retain(|&pid| result.survivors.iter().all(|left| left.pid != pid));
     let list = |verb: &str, pids: &[u32]| {
@@ -219,6 +230,7 @@ fn summary(result: &Verdict, timed_out: bool, include_kept: bool) -> Option<Stri
         (!pids.is_empty()).then(|| format!("{verb} {what}: {}", verdict::named(result, pids)))
     };
     let mut parts = Vec::from_iter(list("stopped", &stopped));
+    parts.extend(list("a spare rule left", &unexcused(result, args)));
     for reason in [Reason::Running, Reason::NotPermitted, Reason::Stuck] {
         let pids: Vec<u32> = result
             .survivors
@@ -237,7 +249,7 @@ fn summary(result: &Verdict, timed_out: bool, include_kept: bool) -> Option<Stri
             result.cause.as_deref().unwrap_or_default()
         ));
     }
-    if !stopped.is_empty() && !include_kept {
+    if !stopped.is_empty() && !args.options.include_kept {
         parts.push(format!("to keep one, start it with {KEEP_VARIABLE}=1"));
     }
     (!parts.is_empty()).then(|| parts.join("; "))

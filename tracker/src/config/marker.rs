@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::protocol::DEFAULT_GRACE;
 
@@ -11,7 +11,7 @@ pub const JOB_MARKER: &str = "TRACKER_JOB";
 /// Keeps a process from the marks of every marker.
 pub const KEEP_VARIABLE: &str = "TRACKER_KEEP";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnChange {
     Nest,

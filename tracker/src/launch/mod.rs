@@ -11,7 +11,7 @@ use std::process::{Child, Command};
 use anyhow::Result;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 
-use crate::agent::Caller;
+use crate::agent::{self, Caller};
 use crate::backend::{self, Agent, Alone};
 use crate::config::{Config, KEEP_VARIABLE, MarkerName};
 use crate::protocol::{Basis, JobName, MarkerList, MarkersParams, Outcome, ReapParams, Verdict};
@@ -40,7 +40,10 @@ enum Watcher {
 pub struct Launch {
     pub job: JobName,
     watcher: Watcher,
-    keep_entries: Vec<String>,
+    /// To the agent, until [`Self::guard`] has used it.
+    connection: Option<Agent>,
+    /// Those of the watcher, which also hold for a scan that stands in for it.
+    rules: MarkerList,
     /// Whether every descendant of this process is of the job.
     owns_descendants: bool,
     /// Whether, besides, every process of the job stays a descendant.
@@ -49,23 +52,22 @@ pub struct Launch {
 
 impl Launch {
     /// Makes this process the job's subreaper. Call it before starting the command.
-    ///
-    /// With `guard`, the agent reaps the job that way once this process has exited, even by SIGKILL.
-    pub fn new(socket: Option<&Path>, job: JobName, guard: Option<&ReapParams>) -> Result<Self> {
-        Self::begin(socket, job, guard, watch_alone)
+    pub fn new(socket: Option<&Path>, job: JobName) -> Result<Self> {
+        Self::begin(socket, job, watch_alone)
     }
 
     /// For one of many small, long-lived launchers: probes of their own would tax every fork.
     pub fn without_own_probes(socket: Option<&Path>, job: JobName) -> Result<Self> {
-        Self::begin(socket, job, None, |job, _| {
+        let mut launch = Self::begin(socket, job, |job, _| {
             Ok((Watcher::Scanner, MarkerList::from(&config_for(job)?)))
-        })
+        })?;
+        launch.connection = None;
+        Ok(launch)
     }
 
     fn begin(
         socket: Option<&Path>,
         job: JobName,
-        guard: Option<&ReapParams>,
         watch_alone: fn(&JobName, &str) -> Result<(Watcher, MarkerList)>,
     ) -> Result<Self> {
         // Children from before an `exec tracker run` are not the job's, nor are their orphans.
@@ -75,41 +77,46 @@ impl Launch {
         let mut through_agent = None;
         if let Some(mut agent) = Agent::find(socket)? {
             match agent.call(&MarkersParams {}) {
-                Ok(markers) => {
-                    let params = guard.map(|guard| ReapParams {
-                        marker: Some(job.clone()),
-                        when_exits: Some(std::process::id()),
-                        ..guard.clone()
-                    });
-                    if let Some(Err(error)) = params.map(|params| agent.call(&params)) {
-                        crate::cli::say(format_args!(
-                            "if this process is killed, its job will not be reaped: {error:#}"
-                        ));
-                    }
-                    through_agent = Some((Watcher::Agent(agent.socket), markers));
-                }
+                Ok(markers) => through_agent = Some((agent, markers)),
                 Err(error) if backend::is_foreign(&error) => {
                     reason = "the agent is in another pid namespace"
                 }
                 Err(error) => return Err(error),
             }
         }
-        let (watcher, markers) = match through_agent {
-            Some(found) => found,
-            None => watch_alone(&job, reason)?,
+        let ((watcher, rules), connection) = match through_agent {
+            Some((agent, rules)) => ((Watcher::Agent(agent.socket.clone()), rules), Some(agent)),
+            None => (watch_alone(&job, reason)?, None),
         };
-        let keep_entries = markers
-            .markers
-            .into_iter()
-            .flat_map(|marker| marker.keep)
-            .collect();
         Ok(Self {
             job,
             watcher,
-            keep_entries,
+            connection,
+            rules,
             owns_descendants,
             is_subreaper,
         })
+    }
+
+    /// Fails if a reap with these options would be refused, which is best known before the start.
+    pub fn check(&self, options: &ReapParams) -> Result<()> {
+        agent::grace(options.grace_ms)?;
+        let config = self.rules.config_for(&self.job.name);
+        let mut rules = options.spare.iter().map(|name| config.spare_rule(name));
+        rules.try_for_each(|rule| rule.map(drop).map_err(anyhow::Error::msg))
+    }
+
+    /// Has the agent, if there is one, reap the job once this process has exited, even by SIGKILL.
+    pub fn guard(&mut self, options: &ReapParams) -> Result<()> {
+        let Some(mut agent) = self.connection.take() else {
+            return Ok(());
+        };
+        let params = ReapParams {
+            marker: Some(self.job.clone()),
+            when_exits: Some(std::process::id()),
+            ..options.clone()
+        };
+        agent.call(&params).map(drop)
     }
 
     /// Starts `words`, which is not empty, as the job's command.
@@ -137,11 +144,8 @@ impl Launch {
     /// Gives the command the job's mark. Keep entries go, so a launcher that was kept still cleans up.
     fn mark(&self, command: &mut Command) {
         command.env_remove(KEEP_VARIABLE);
-        for (name, value) in self
-            .keep_entries
-            .iter()
-            .filter_map(|entry| entry.split_once('='))
-        {
+        let keep_entries = self.rules.markers.iter().flat_map(|marker| &marker.keep);
+        for (name, value) in keep_entries.filter_map(|entry| entry.split_once('=')) {
             if std::env::var_os(name).is_some_and(|ours| ours == value) {
                 command.env_remove(name);
             }
@@ -195,7 +199,7 @@ impl Launch {
             pid: own_pid,
             entry: self.job.to_string().into(),
         });
-        let mut verdict = Alone::scanning(config_for(&self.job)?, subreaper)?
+        let mut verdict = Alone::scanning(self.rules.config_for(&self.job.name), subreaper)?
             .reap(Caller::this_process(), params)?;
         verdict.spared.retain(|left| left.pid != own_pid);
         verdict.names.remove(&own_pid);

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::method;
-use crate::config::{Config, Marker};
+use crate::config::{Config, Marker, OnChange};
+use crate::reap::SpareRule;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +25,7 @@ method!(MarkersParams, "daemon.markers", MarkerList);
 #[derive(Serialize, Deserialize)]
 pub struct MarkerList {
     pub markers: Vec<MarkerInfo>,
+    pub spare_rules: Vec<SpareRule>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +33,24 @@ pub struct MarkerInfo {
     pub name: String,
     /// Its keep entries, as `NAME=VALUE`.
     pub keep: Vec<String>,
+    pub on_change: OnChange,
+    /// The names of the spare rules of its every reap.
+    pub spare: Option<Vec<String>>,
+}
+
+impl MarkerList {
+    /// A configuration under which a scan leaves of `marker`'s jobs what this list's author would.
+    pub fn config_for(&self, marker: &str) -> Config {
+        let mut config = Config::default();
+        config.spare_rules.clone_from(&self.spare_rules);
+        let tracked = config.track(marker);
+        if let Some(info) = self.markers.iter().find(|info| info.name == marker) {
+            tracked.keep.clone_from(&info.keep);
+            tracked.on_change = info.on_change;
+            tracked.policy.spare.clone_from(&info.spare);
+        }
+        config
+    }
 }
 
 impl From<&Config> for MarkerList {
@@ -38,9 +58,12 @@ impl From<&Config> for MarkerList {
         let info = |marker: &Marker| MarkerInfo {
             name: marker.name.clone(),
             keep: marker.keep.clone(),
+            on_change: marker.on_change,
+            spare: marker.policy.spare.clone(),
         };
         Self {
             markers: config.markers.iter().map(info).collect(),
+            spare_rules: config.spare_rules.clone(),
         }
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::plan::{Plan, Rules};
 use super::{Extent, Finished, Reaper, Target};
-use crate::common::{FOREVER, MarkId, NANOS_PER_TENTH};
+use crate::common::{FOREVER, MarkId};
 use crate::index::{Index, Process};
 use crate::protocol::{Basis, Left, Outcome, Reason, Verdict};
 use crate::source::{Tracking, platform};
@@ -249,13 +249,9 @@ impl Reaper {
             .filter(|(_, reason)| *reason == Reason::Kept);
         let deadlines =
             kept.filter_map(|(process, _)| Some(process.carried(self.target.mark()?)?.kept_until));
-        let next_expiry = deadlines
-            .filter(|&until| until != FOREVER)
-            .min()
-            .map(|until| u64::from(until) * NANOS_PER_TENTH);
         Finished {
             verdict,
-            next_expiry,
+            deadlines: deadlines.filter(|&until| until != FOREVER).collect(),
         }
     }
 }

@@ -11,6 +11,7 @@ mod protection;
 mod settle;
 mod spare;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,7 +68,17 @@ pub struct Options {
 /// How much of a job a reap that nobody is watching may touch. A job can come back to life, as a
 /// conversation does when it is resumed.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Extent {
@@ -75,8 +86,9 @@ pub enum Extent {
     Whole,
     /// Nothing, from the moment that the job has a live owner.
     WhileOrphaned,
-    /// The members whose keep has, or had, a lifetime.
-    Expired,
+    /// What an earlier reap left for a keep with a lifetime: such members as were born by then,
+    /// and those born since under the deadline `until`, in tenths of a second since boot.
+    Expired { reaped_at: u64, until: u32 },
 }
 
 impl Extent {
@@ -86,7 +98,10 @@ impl Extent {
             Self::WhileOrphaned => index
                 .job(mark)
                 .is_some_and(|job| job.live_owners().len() == 0),
-            Self::Expired => carried.kept_until != 0,
+            Self::Expired { reaped_at, until } => {
+                carried.kept_until == until
+                    || (carried.kept_until != 0 && process.id.start <= reaped_at)
+            }
         })
     }
 }
@@ -110,11 +125,12 @@ pub struct Reaper {
     doubt: Option<String>,
 }
 
-/// A verdict, and when the next keep among those left runs out.
+/// A verdict, and when the keeps of those left run out.
 #[derive(Clone)]
 pub struct Finished {
     pub verdict: Verdict,
-    pub next_expiry: Option<u64>,
+    /// In tenths of a second since boot.
+    pub deadlines: BTreeSet<u32>,
 }
 
 impl Reaper {

@@ -29,6 +29,7 @@ ExecStart=/bin/sh -c 'cd /check && bash check.sh >/dev/ttyS1 2>&1; echo $$? >/de
 ";
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Options {
     #[arg(long, default_value = "6.1")]
     kernel: Series,

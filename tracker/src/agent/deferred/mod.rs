@@ -4,7 +4,7 @@
 mod record;
 mod schedule;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -14,17 +14,19 @@ use super::caller::no_such_process;
 use super::quota::Permit;
 use super::reaping::Order;
 use super::{Caller, Service, locked};
-use crate::common::ProcessId;
+use crate::common::{NANOS_PER_TENTH, ProcessId};
 use crate::index::{OwnerState, Process};
 use crate::protocol::time::WallClock;
 use crate::protocol::{Basis, Outcome, PendingReap, ReapParams, RpcError, Trigger, Verdict};
 use crate::reap::{Extent, Target, basis_of};
 use crate::source::facts::FRESH;
-use crate::source::platform::Handle;
+use crate::source::platform::{self, Handle};
 use record::Record;
 
 /// The owners that one reap names. It also waits for any that the index knows of.
 const MAX_AWAITED: usize = 64;
+/// The keep deadlines that one reap schedules. Each of those reaps schedules the next ones.
+const MAX_DEADLINES: usize = 8;
 
 struct Pending {
     record: Arc<Record>,
@@ -72,6 +74,11 @@ impl Service {
             }
             // Anybody may wait for any process, as with a pidfd. One that is gone means now.
             awaited.extend(tracking.index.by_pid(pid).map(|owner| owner.id));
+            if awaited.is_empty() && self.facts.table().is_thread(pid) {
+                return Err(RpcError::params(format!(
+                    "{pid} is the id of a thread: give the pid of its process"
+                )));
+            }
             let is_hidden = || {
                 Handle::open(ProcessId::new(pid, 0))
                     .map_or(true, |found| found.is_some_and(|found| !found.has_ended()))
@@ -88,6 +95,10 @@ impl Service {
         } else {
             order.trigger = Trigger::Detach;
         }
+        // Root may ask before the job has begun, and so before it is known whose it is.
+        let is_unborn = |mark| tracking.index.job(mark).is_none();
+        let any_user =
+            caller.is_root() && params.uid.is_none() && order.target.mark().is_some_and(is_unborn);
         let members: Vec<Process> = match order.target {
             Target::Job(mark) => tracking.index.members(mark).cloned().collect(),
             Target::Under(root) => tracking.index.subtree(root).cloned().collect(),
@@ -126,11 +137,11 @@ impl Service {
                     });
                 };
                 awaited.push(assistant);
-                return self.acknowledge(order, &awaited, basis).await;
+                return self.acknowledge(order, &awaited, false, basis).await;
             }
         }
         drop(tracking);
-        self.acknowledge(order, &awaited, basis).await
+        self.acknowledge(order, &awaited, any_user, basis).await
     }
 
     async fn first_assistant(&self, processes: &[Process]) -> Option<ProcessId> {
@@ -148,10 +159,13 @@ impl Service {
         self: &Arc<Self>,
         mut order: Order,
         awaited: &[ProcessId],
+        any_user: bool,
         basis: Basis,
     ) -> Result<Verdict, RpcError> {
         let (now, pending) = (awaited.is_empty(), Verdict::bare(Outcome::Pending, basis));
-        let id = self.remember(Record::of(&order, awaited, 0), now).await?;
+        let mut record = Record::of(&order, awaited, 0);
+        record.any_user = any_user;
+        let id = self.remember(record, now).await?;
         if !now {
             return Ok(pending);
         }
@@ -185,24 +199,41 @@ impl Service {
     pub(super) async fn defer_until_expiry(
         &self,
         order: &Order,
-        expiry: u64,
+        deadlines: &BTreeSet<u32>,
     ) -> Result<(), RpcError> {
-        if self.store.is_none() && order.trigger == Trigger::Request {
-            return Err(RpcError::internal("that takes an agent"));
+        let reaped_at = match order.options.extent {
+            Extent::Expired { reaped_at, .. } => reaped_at,
+            _ => platform::uptime(),
+        };
+        for &until in deadlines.iter().take(MAX_DEADLINES) {
+            if self.store.is_none() && order.trigger == Trigger::Request {
+                return Err(RpcError::internal("that takes an agent"));
+            }
+            let mut order = order.clone();
+            order.trigger = Trigger::KeepExpired;
+            order.options.extent = Extent::Expired { reaped_at, until };
+            let record = Record::of(&order, &[], u64::from(until) * NANOS_PER_TENTH);
+            self.remember(record, false).await?;
         }
-        let mut order = order.clone();
-        (order.trigger, order.options.extent) = (Trigger::KeepExpired, Extent::Expired);
-        self.remember(Record::of(&order, &[], expiry), false)
-            .await
-            .map(drop)
+        Ok(())
+    }
+
+    /// Adds `record` to a waiting reap that it would only repeat, if there is one.
+    fn merge(&self, record: &Record) -> Option<(i64, Arc<Record>)> {
+        let mut pending = locked(&self.deferred.pending);
+        let mut waiting = pending.iter_mut().filter(|(_, known)| !known.running);
+        waiting.find_map(|(&id, known)| {
+            known.record = Arc::new(known.record.merged_with(record)?);
+            Some((id, known.record.clone()))
+        })
     }
 
     async fn remember(&self, record: Record, running: bool) -> Result<i64, RpcError> {
-        if !running
-            && let Some((&id, _)) = locked(&self.deferred.pending)
-                .iter()
-                .find(|(_, known)| !known.running && known.record.covers(&record))
-        {
+        if !running && let Some((id, merged)) = self.merge(&record) {
+            if let Some(store) = &self.store {
+                let json = serde_json::json!(merged).to_string();
+                store.update_pending(id, json).await?;
+            }
             return Ok(id);
         }
         let permit = self.quotas.deferred_reaps.take(record.uid, 1)?;

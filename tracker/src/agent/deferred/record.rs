@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Service;
 use crate::agent::reaping::{Job, Order};
+use crate::agent::{Caller, Service};
 use crate::common::ProcessId;
 use crate::protocol::{RpcError, Subject, Trigger};
 use crate::reap::{Extent, Options, Protection, SpareRule, Target};
+use crate::source::platform;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -27,6 +28,8 @@ pub struct Record {
     protected: Vec<(u32, u64)>,
     awaited: Vec<(u32, u64)>,
     pub not_before: u64,
+    /// Root named no user, and nobody had the job yet.
+    pub any_user: bool,
 }
 
 fn stored(id: ProcessId) -> (u32, u64) {
@@ -57,6 +60,7 @@ impl Record {
             protected,
             awaited: awaited.iter().copied().map(stored).collect(),
             not_before,
+            any_user: false,
         }
     }
 
@@ -73,23 +77,44 @@ impl Record {
         }
     }
 
-    /// Whether `later` would only repeat this reap. Each request has a caller of its own to
-    /// protect, so that alone makes no difference.
-    pub fn covers(&self, later: &Self) -> bool {
-        self.job == later.job
-            && *self
-                == Self {
-                    protected: self.protected.clone(),
-                    ..later.clone()
-                }
+    /// One reap for both, if `later` differs only in when it was asked for and whom it protects.
+    pub fn merged_with(&self, later: &Self) -> Option<Self> {
+        if self.job != later.job || self.essence() != later.essence() {
+            return None;
+        }
+        let mut merged = Self {
+            extent: self.extent.max(later.extent),
+            ..self.clone()
+        };
+        let protected = &mut merged.protected;
+        protected.retain(|id| !platform::is_gone(restored(id)));
+        protected.extend(&later.protected);
+        protected.sort_unstable();
+        protected.dedup();
+        Some(merged)
+    }
+
+    fn essence(&self) -> Self {
+        let mut essence = self.clone();
+        essence.protected.clear();
+        if let Extent::Expired { reaped_at, .. } = &mut essence.extent {
+            *reaped_at = 0;
+        }
+        essence
     }
 
     pub async fn order(&self, service: &Service) -> Result<Order, RpcError> {
-        let (tracking, target) = match (&self.job, &self.under) {
-            (Some(job), _) => service
-                .index_for(&job.name, &job.value, job.uid)
-                .await
-                .map(|(tracking, mark)| (tracking, Target::Job(mark)))?,
+        let mut job = self.job.clone();
+        let (tracking, target) = match (&mut job, &self.under) {
+            (Some(job), _) => {
+                let (tracking, mut mark) =
+                    service.index_for(&job.name, &job.value, job.uid).await?;
+                if self.any_user {
+                    mark = Caller::root_means(&tracking.index, mark)?;
+                    job.uid = mark.uid;
+                }
+                (tracking, Target::Job(mark))
+            }
             (None, Some(root)) => {
                 let tracking = service.tracking.current(None).await;
                 // This agent may know the root by a coarser id.
@@ -104,7 +129,7 @@ impl Record {
         Ok(Order {
             tracking: crate::source::SharedTracking::of(&tracking),
             target,
-            job: self.job.clone(),
+            job,
             options: Options {
                 uid: self.uid,
                 grace: Duration::from_millis(self.grace_ms),

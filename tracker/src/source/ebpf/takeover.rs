@@ -52,7 +52,8 @@ impl Predecessor {
             return Self::none();
         };
         let mut meta = maps.meta.only();
-        let skipped_runs = load::pinned_skipped_runs(&path).saturating_sub(meta.skipped_runs);
+        // Fewer than were made up for means that a program's count is lost, which is a doubt too.
+        let skipped_runs = load::pinned_skipped_runs(&path).abs_diff(meta.skipped_runs);
         let other_maps = (path != ours).then_some(maps);
         if other_maps.is_some() {
             // Execs during the migration reach only the old maps.

@@ -79,6 +79,15 @@ impl Table {
         })
     }
 
+    /// Whether the id is that of a thread other than its process's first.
+    pub fn is_thread(&self, id: u32) -> bool {
+        let group = |status: &[u8]| parse::status_field(status, "Tgid")?.parse::<u32>().ok();
+        let group = self
+            .process(id)
+            .and_then(|task| task.parse("status", group));
+        group.is_ok_and(|group| group != id)
+    }
+
     pub fn phase(&self, pid: u32) -> io::Result<Phase> {
         let stat = self.process(pid)?.stat()?;
         Ok(Phase {

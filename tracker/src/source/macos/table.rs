@@ -66,6 +66,11 @@ impl<K: Kernel> Table<K> {
         Ok(self.summary(pid)?.ppid)
     }
 
+    /// Threads have ids of another kind.
+    pub fn is_thread(&self, _id: u32) -> bool {
+        false
+    }
+
     pub fn phase(&self, pid: u32) -> io::Result<Phase> {
         Ok(Phase {
             execed: self.summary(pid)?.has_execed(),
