@@ -8,6 +8,10 @@ use tracker_tests::*;
 use super::{Bg, on_every_host, state};
 
 pub fn tests(suite: &mut Suite) {
+    on_every_host(suite, stop_leaves_kept_descendants);
+    suite.per_source(keep_takes_it_out_of_its_earlier_job);
+    suite.test(refuses_an_ancestor_by_birth).needs([Need::Bpf]);
+    suite.test(what_an_unmarked_process_left_is_unknown);
     let node = [Need::Checkout, Need::Program("node")];
     suite
         .row(node_hands_over_in_mid_output, "alone", None)
@@ -233,4 +237,48 @@ fn takes_only_ones_own_processes(source: Option<Source>) {
     bg.command(&words).user(owner).run().exits(0);
     bg.command("stop job").user(owner).run().exits(0);
     judge.assert_empty();
+}
+
+fn stop_leaves_kept_descendants(source: Option<Source>) {
+    let bg = Bg::on(source);
+    let script = "TRACKER_KEEP=1 fixture idle --ready kept & fixture idle --ready other & wait";
+    let judge = Judge::spawn(&mut sh(script));
+    let (kept, _) = (read_pid("kept"), read_pid("other"));
+    bg.json(&format!("adopt --name job --pid {}", judge.pid()));
+    assert_eq!(pids(&bg.json("stop job")["cleanup"]["spared"]), [kept]);
+    assert_eq!(judge.left(), [kept]);
+}
+
+fn keep_takes_it_out_of_its_earlier_job(source: Source) {
+    let (bg, mark) = (Bg::on(Some(source)), Mark::job());
+    let judge = Judge::spawn(sh("fixture idle --ready child & wait").mark(&mark));
+    read_pid("child");
+    let other = Judge::idle(&mark);
+    bg.json(&format!("adopt --keep --name job --pid {}", judge.pid()));
+    bg.agent.as_ref().unwrap().reap(&mark).exits(0);
+    other.assert_empty();
+    assert_eq!(judge.left().len(), 2);
+    bg.json("stop job");
+    judge.assert_empty();
+}
+
+fn refuses_an_ancestor_by_birth() {
+    let bg = Bg::on(Some(Source::Ebpf));
+    let script = r#"(sh -c 'until [ -e orphaned ]; do sleep 0.01; done
+        tracker bg adopt --name job --pid $0 2> error; echo $? > status' $$ &)
+        touch orphaned; exec sleep 600"#;
+    let _judge = Judge::spawn(&mut bg.pointed(sh(script)));
+    assert_eq!(read_pid("status"), 2);
+    assert!(
+        std::fs::read_to_string("error")
+            .unwrap()
+            .contains("ancestor")
+    );
+}
+
+fn what_an_unmarked_process_left_is_unknown() {
+    let (bg, mut parent) = (Bg::default(), child("sleep 600 > /dev/null & read _"));
+    adopt(&bg, &mut parent, "");
+    parent.wait().unwrap();
+    assert_eq!(bg.ended()["cleanup"]["outcome"], "unknown");
 }

@@ -8,6 +8,10 @@ use tracker_tests::*;
 use super::{Bg, each, end, on_every_host, pid, state};
 
 pub fn tests(suite: &mut Suite) {
+    suite.test(a_kept_process_that_no_scan_finds_is_not_clean);
+    for state in ["block", "ignore"] {
+        suite.row(an_inherited_sigchld_state_hides_no_exit, state, state);
+    }
     for (name, row) in [
         ("success", ("true", "exited exit 0", 0)),
         ("failure", ("exit 7", "exited exit 7", 7)),
@@ -317,4 +321,25 @@ fn remembers_the_newest_fifty() {
         each(&bg.json("list")["jobs"], &["name"]),
         Vec::from_iter(expected)
     );
+}
+
+fn a_kept_process_that_no_scan_finds_is_not_clean() {
+    let script = "env -i TRACKER_KEEP=1 $(command -v fixture) idle --ready kept &
+        until [ -s kept ]; do sleep 0.01; done";
+    let bg = Bg::finished("", script);
+    for _ in 0..2 {
+        let job = bg.run("--json stop job --include-kept").exits(3).json();
+        assert_eq!(pids(&job["cleanup"]["spared"]), [read_pid("kept")]);
+    }
+}
+
+fn an_inherited_sigchld_state_hides_no_exit(state: &str) {
+    let inheriting = |words: &str| {
+        let command = format!("exec env --{state}-signal=CHLD tracker {words} -- sh -c 'exit 7'");
+        Judge::capture(&mut sh(command))
+    };
+    inheriting("run").output().exits(7);
+    let mut start = inheriting("bg start --name job");
+    start.output().exits(0);
+    assert_eq!(Bg::default().ended()["exit_code"], 7);
 }

@@ -8,7 +8,7 @@ use super::quota::Permit;
 use super::reaping::{Job, Order};
 use super::{Caller, Service};
 use crate::common::{Entry, MAX_NESTED_MARKS};
-use crate::index::Process;
+use crate::index::{Adoption, Process};
 use crate::protocol::{
     AdoptParams, Adopted, CheckParams, DEFAULT_GRACE, JobName, ReapParams, RpcError, Trigger,
     Verdict,
@@ -222,7 +222,11 @@ impl Service {
     pub async fn adopt(
         &self,
         caller: Caller,
-        AdoptParams { marker: job, pid }: AdoptParams,
+        AdoptParams {
+            marker: job,
+            pid,
+            keep,
+        }: AdoptParams,
     ) -> Result<Adopted, RpcError> {
         let mut tracking = self.tracking.current(None).await;
         let mark = tracking
@@ -249,7 +253,7 @@ impl Service {
             )));
         }
         let root = root.id;
-        tracking.adopt(mark, job.value.as_bytes(), root, is_own);
+        tracking.adopt(Adoption { mark, root, keep }, job.value.as_bytes(), is_own);
         let pids = tracking
             .index
             .members(mark)

@@ -101,13 +101,15 @@ impl Client {
         {
             let pid = adoption.pid;
             ensure!(pid > 0, Refused::new("0 is no process's pid"));
-            ensure!(
-                !process::is_own_ancestor(pid),
-                Refused::new(format!("process {pid} is an ancestor of this one"))
-            );
+            ensure!(!process::is_own_ancestor(pid), process::own_ancestor(pid));
         }
         if Agent::find(self.members.socket())?.is_none() {
             backend::say_alone("no agent is running", "scanning the process table");
+            if plan.keep && matches!(plan.origin, Origin::Adopted(_)) {
+                crate::cli::say(format_args!(
+                    "only an agent can keep a running process from the jobs that it is in"
+                ));
+            }
         }
         // Frees the name of a job that ended with no supervisor to say so.
         self.jobs(|record| record.name == plan.name)?;
@@ -332,8 +334,12 @@ impl Client {
         let mut apply = |change: &dyn Fn(&mut Record)| -> Result<Record> {
             if is_ours {
                 self.amend(&mut job, change)?;
-            } else if !job.record.is_finished() {
-                change(&mut job.record);
+            } else {
+                // A slow supervisor may have seen the end by now, and it knows the exit status.
+                match self.find(&job.record.id) {
+                    Ok(latest) if latest.record.is_finished() => job = latest,
+                    _ => change(&mut job.record),
+                }
             }
             Ok(job.record.clone())
         };

@@ -8,14 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::process::Process;
-use super::record::{Exit, Record};
+use super::process::{self, Process};
+use super::record::{Exit, Record, timestamp};
 use crate::backend::{self, Agent, Alone};
 use crate::config::{Config, JOB_MARKER};
 use crate::launch::Launch;
 use crate::protocol::{
-    AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, Method, Outcome,
-    ReapParams, Reason, Verdict, WaitParams,
+    AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, ListParams, Method,
+    Outcome, ProcessInfo, ReapParams, Reason, Verdict, WaitParams,
 };
 
 const MOST_LISTED: usize = 50;
@@ -151,9 +151,20 @@ impl Members {
         let Some(mut agent) = Agent::find(self.socket())? else {
             return Ok(());
         };
+        let pid = process.id.pid;
+        let below = agent.call(&ListParams {
+            under: Some(pid),
+            ..ListParams::default()
+        });
+        // The agent goes by birth, so it knows of ancestors that are no longer our parents.
+        let is_ours = |info: &ProcessInfo| info.pid == std::process::id();
+        if below.is_ok_and(|below| below.processes.iter().any(is_ours)) {
+            return Err(process::own_ancestor(pid).into());
+        }
         match agent.call(&AdoptParams {
             marker: job_name(job)?,
-            pid: process.id.pid,
+            pid,
+            keep: job.kept,
         }) {
             Err(error) if !backend::is_foreign(&error) && Process::of(job).is_some() => Err(error),
             _ => Ok(()),
@@ -237,9 +248,42 @@ impl Members {
         });
         if let Some(command) = Process::of(job) {
             verdict = stop_command(&command, verdict, params, options.grace);
+        } else if verdict.basis == Basis::Scan && verdict.outcome == Outcome::Clean {
+            let unfound = unfound_since_last_reap(job, &verdict);
+            let doubt = if job.adopted && !self.has_marked(job) {
+                Some("no agent marked the adopted process, and it is gone".into())
+            } else {
+                let left = unfound.first().filter(|_| options.include_kept);
+                left.map(|left| format!("pid {} still runs, and no scan finds it", left.pid))
+            };
+            verdict.spared.extend(unfound);
+            if doubt.is_some() {
+                (verdict.outcome, verdict.cause) = (Outcome::Unknown, doubt);
+            }
         }
         verdict.into()
     }
+
+    /// Whether an adopted process lived to get the mark, from an agent that can still tell.
+    fn has_marked(&self, job: &Record) -> bool {
+        job.identity.is_some() && matches!(Agent::find(self.socket()), Ok(Some(_)))
+    }
+}
+
+/// The processes that the last reap of a finished job left, which still run and which `verdict`
+/// does not account for.
+fn unfound_since_last_reap(job: &Record, verdict: &Verdict) -> Vec<Left> {
+    let is_of_the_job = |process: Process| Some(timestamp(process.started())) <= job.ended;
+    let left = job.cleanup.iter().flat_map(|cleanup| &cleanup.spared);
+    left.filter(|left| verdict.spared.iter().all(|found| found.pid != left.pid))
+        .filter(|left| {
+            Process::open(left.pid)
+                .ok()
+                .flatten()
+                .is_some_and(is_of_the_job)
+        })
+        .cloned()
+        .collect()
 }
 
 fn scan<M: Method>(params: &M) -> Result<M::Result> {

@@ -110,6 +110,10 @@ impl Process {
     }
 }
 
+pub fn own_ancestor(pid: u32) -> Refused {
+    Refused::new(format!("process {pid} is an ancestor of this one"))
+}
+
 /// Whether `pid` is this process or one above it, whose job would take in its own supervisor.
 pub fn is_own_ancestor(pid: u32) -> bool {
     let table = Table::host();

@@ -3,6 +3,7 @@
 //! Every look-up costs in proportion to its answer. Applying an event twice changes nothing, and an
 //! event older than what the index holds is ignored, so a rebuild can replay what was queued.
 
+mod adoption;
 mod ancestry;
 mod cgroups;
 mod event;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::common::{MarkId, ProcessId};
+pub use adoption::Adoption;
 pub use ancestry::Ancestor;
 use ancestry::Ancestry;
 use cgroups::Cgroups;

@@ -35,6 +35,7 @@ impl Relay {
             .into_iter()
             .filter(|&signal| swap_action(signal, None).sa_sigaction != libc::SIG_IGN);
         let (read, write) = UnixStream::pair()?;
+        unblock(&[SIGCHLD]);
         SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals.chain([SIGCHLD])).map(Self)
     }
 
@@ -114,6 +115,20 @@ pub fn pass_on_sigpipe(command: &mut Command) {
                 Ok(())
             })
         };
+    }
+}
+
+/// A signal mask outlasts an exec, so whoever started us may have left these blocked.
+#[allow(unsafe_code)]
+pub fn unblock(signals: &[c_int]) {
+    // SAFETY: the set is a local, and is emptied before it is used.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&raw mut set);
+        for &signal in signals {
+            libc::sigaddset(&raw mut set, signal);
+        }
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const set, std::ptr::null_mut());
     }
 }
 

@@ -207,6 +207,9 @@ pub struct SweptJob {
 pub struct AdoptParams {
     pub marker: JobName,
     pub pid: u32,
+    /// Keep them from the jobs that the process was in before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: bool,
 }
 method!(AdoptParams, "jobs.adopt", Adopted);
 

@@ -14,7 +14,7 @@ use super::{Gap, platform};
 use crate::common::{Carried, Counters, Doubts, MarkId, ProcessId};
 use crate::config::Marker;
 use crate::index::{
-    Change, Effect, Event, Index, Process, Sighting, UNKNOWN_CGROUP, cgroup_id_for_path,
+    Adoption, Change, Effect, Event, Index, Process, Sighting, UNKNOWN_CGROUP, cgroup_id_for_path,
 };
 
 /// How far a subscriber may fall behind before it is told that it has missed events.
@@ -278,15 +278,9 @@ impl Tracking {
         }
     }
 
-    /// Makes `root`, and those of its descendants that `eligible` accepts, members of a job.
-    pub fn adopt(
-        &mut self,
-        mark: MarkId,
-        value: &[u8],
-        root: ProcessId,
-        eligible: impl Fn(&Process) -> bool,
-    ) {
-        let index = &mut self.index;
+    /// Makes the root, and those of its descendants that `eligible` accepts, members of a job.
+    pub fn adopt(&mut self, adoption: Adoption, value: &[u8], eligible: impl Fn(&Process) -> bool) {
+        let (Adoption { mark, root, .. }, index) = (adoption, &mut self.index);
         // Ancestry says who its descendants are only if their births were seen.
         let followed = index
             .get(root)
@@ -304,7 +298,7 @@ impl Tracking {
         });
         match &mut self.source {
             #[cfg(target_os = "linux")]
-            Source::Probes(probes) => probes.adopt(index, mark, root, eligible),
+            Source::Probes(probes) => probes.adopt(index, adoption, eligible),
             Source::Scanner(_) => {
                 for process in index
                     .subtree(root)
@@ -313,11 +307,7 @@ impl Tracking {
                     .collect::<Vec<_>>()
                 {
                     let mut entry = process.entry();
-                    entry.add_marks(&[Carried {
-                        mark,
-                        kept_until: 0,
-                        origin: Carried::UNFOLLOWED,
-                    }]);
+                    adoption.apply(index, &process, &mut entry, Carried::UNFOLLOWED);
                     index.apply(Event::Seen(
                         Process::new(&entry, process.comm),
                         Sighting::Snapshot,

@@ -14,6 +14,7 @@ use crate::background::Pace;
 use crate::background::control::{self, Caller, Request};
 use crate::background::members::Cleanup;
 use crate::background::record::{Exit, StoppedBy};
+use crate::launch::relay;
 
 const MOST_WAITING: usize = 16;
 
@@ -50,7 +51,9 @@ impl Events {
     pub fn new() -> io::Result<Self> {
         let ((sender, queue), (rung, bell)) =
             (mpsc::sync_channel(MOST_WAITING), UnixStream::pair()?);
-        let signals = Some(Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?);
+        let caught = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+        let signals = Some(Signals::new(caught)?);
+        relay::unblock(&caught);
         Ok(Self {
             sender: Sender {
                 queue: sender,

@@ -93,7 +93,8 @@ pub fn fork(plan: &Plan, socket: Option<&Path>) -> Result<Record> {
         .take()
         .zip(child.stdout.take())
         .context("no pipes to the supervisor")?;
-    child.wait()?;
+    // This fails if SIGCHLD is ignored, and then the kernel collects it.
+    let _ = child.wait();
     let earlier = match &plan.origin {
         Origin::Adopted(adoption) => &adoption.earlier,
         Origin::Command(_) => &PerStream::default(),

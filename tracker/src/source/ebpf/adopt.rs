@@ -1,21 +1,21 @@
 //! Gives running processes a mark in the kernel.
 
 use super::Probes;
-use crate::common::{Carried, Doubts, Entry, MarkId, Ownership, ProcessId};
-use crate::index::{Event, Index, Process, Sighting};
+use crate::common::{Doubts, Entry, Ownership};
+use crate::index::{Adoption, Event, Index, Process, Sighting};
 
 /// Each round marks the children that were forked, from an entry still unmarked, during the last.
 const MAX_ROUNDS: usize = 64;
 
 impl Probes {
-    /// Marks `root` and those of its descendants that `eligible` accepts.
+    /// Marks the root and those of its descendants that `eligible` accepts.
     pub fn adopt(
         &mut self,
         index: &mut Index,
-        mark: MarkId,
-        root: ProcessId,
+        adoption: Adoption,
         eligible: impl Fn(&Process) -> bool,
     ) {
+        let Adoption { mark, root, .. } = adoption;
         let ownership = Ownership { mark, owner: root };
         index.apply(Event::Owned(ownership));
         let mut complete = self.maps.store_owner(ownership);
@@ -35,11 +35,8 @@ impl Probes {
                     .entry(process.id)
                     .filter(|stored| stored.execs >= process.execs);
                 let mut entry: Entry = stored.unwrap_or_else(|| process.entry());
-                if entry.add_marks(&[Carried {
-                    mark,
-                    kept_until: 0,
-                    origin: 0,
-                }]) && self.maps.entry(process.id).is_some()
+                if adoption.apply(index, &process, &mut entry, 0)
+                    && self.maps.entry(process.id).is_some()
                     && self
                         .maps
                         .processes

@@ -1,0 +1,56 @@
+//! What a running process's marks become when it is taken into a job.
+
+use super::{Index, Process};
+use crate::common::{Carried, Entry, FOREVER, MarkId, ProcessId};
+
+/// Of `root` and its descendants.
+#[derive(Clone, Copy)]
+pub struct Adoption {
+    pub mark: MarkId,
+    pub root: ProcessId,
+    /// Whether they are kept from the marks that `root` had before.
+    pub keep: bool,
+}
+
+impl Adoption {
+    /// Changes the entry of `process`. Returns whether the mark fitted.
+    pub fn apply(&self, index: &Index, process: &Process, entry: &mut Entry, flags: u32) -> bool {
+        let (kept_until, kept_by) = self.keep_of(index, process);
+        if let Some(root) = index.get(self.root).filter(|_| self.keep) {
+            for carried in &mut entry.marks[..usize::from(entry.mark_count)] {
+                if carried.kept_until == 0 && root.carried(carried.mark).is_some() {
+                    carried.kept_until = FOREVER;
+                    carried.origin = (carried.origin & Carried::UNFOLLOWED) | root.id.pid;
+                }
+            }
+        }
+        entry.add_marks(&[Carried {
+            mark: self.mark,
+            kept_until,
+            origin: flags | kept_by,
+        }])
+    }
+
+    /// A process that was started to be kept, or by such a process, is kept from the new mark too.
+    /// Gives the latest deadline and the pid that brought it in, or zeros.
+    fn keep_of(&self, index: &Index, process: &Process) -> (u32, u32) {
+        let root = index.get(self.root);
+        let above = index.ancestors(process.id).map(|ancestor| ancestor.id);
+        let line = std::iter::once(process.id)
+            .chain(above)
+            .take_while(|&id| id != self.root)
+            .filter_map(|id| index.get(id));
+        // A keep that the root shares says nothing about the job that begins with it.
+        let is_own = |carried: &&Carried| {
+            let shared = root.and_then(|root| root.carried(carried.mark));
+            shared.is_none_or(|root| root.kept_until == 0 || root.kept_by() != carried.kept_by())
+        };
+        let keeps = line.flat_map(|process| {
+            let from_marks = process.marks.iter().filter(is_own);
+            from_marks
+                .map(|carried| (carried.kept_until, carried.kept_by()))
+                .chain([(process.keep.until, process.keep.by)])
+        });
+        keeps.filter(|keep| keep.0 != 0).max().unwrap_or_default()
+    }
+}
