@@ -8,7 +8,7 @@ readonly as_user=(setpriv --reuid 1000 --regid 1000 --clear-groups)
 
 step() { echo "[${SECONDS}s] $*"; }
 property() { systemctl show --value --property "$1" tracker; }
-attached() { bpftool --json link | jq '[.[] | select(.type == "tracing")] | length'; }
+attached() { bpftool --json link | jq '[.[] | select(.type == "raw_tracepoint")] | length'; }
 is_live() { [[ -e /proc/$1 ]] && ! grep -q zombie "/proc/$1/status"; }
 has_execed() { [[ $(<"/proc/$1/comm") == "$2" ]]; }
 agent_replaced() { [[ $(property MainPID) != "$1" && $(property ActiveState) == active ]]; }
