@@ -10,6 +10,7 @@ use crate::run::LEAK;
 pub fn tests(suite: &mut Suite) {
     suite.per_source(a_scan_in_the_agents_place_leaves_what_it_would);
     suite.per_source(a_configured_spare_rule_passes_only_the_plain_gate);
+    Mode::each(suite, reading_the_output_passes_no_gate, &[]);
     Mode::each(suite, a_wrong_option_starts_nothing, &[]);
     Mode::each(suite, json_is_the_last_line_on_stderr, &[]);
     Mode::each(suite, strict_fails_a_command_that_leaks, &[]);
@@ -188,9 +189,18 @@ fn a_configured_spare_rule_passes_only_the_plain_gate(source: Source) {
         let mut run = agent.tracker(["run", "--strict", "--marker", &marker]);
         let (judge, code, stderr) = finish(run.args(options).args(["sh", "-c", "sleep 600 &"]));
         assert_eq!(code, Some(expected), "{options:?}: {stderr}");
-        assert_eq!(stderr.contains("a spare rule left 1"), expected != 0);
+        assert_eq!(stderr.contains("had to leave 1"), expected != 0);
         assert!(!judge.is_empty());
     }
+}
+
+fn reading_the_output_passes_no_gate(mode: Mode) {
+    let host = mode.set_up();
+    let run = r#"(tracker run --strict --include-kept -- sh -c "$0"; echo $? > status) | cat"#;
+    let script = "fixture idle --ready reader < /dev/stdout > /dev/null &
+        until [ -s reader ]; do sleep 0.01; done";
+    let _judge = Judge::spawn(host.enter(sh(run).arg(script)));
+    assert_eq!(read_pid("status"), 125);
 }
 
 fn a_wrong_option_starts_nothing(mode: Mode) {

@@ -17,7 +17,7 @@ use super::{Global, reap, verdict};
 use crate::config::{JOB_MARKER, KEEP_VARIABLE, MarkerName, parse_duration};
 use crate::launch::relay::{self, Relay};
 use crate::launch::{Launch, fresh_job};
-use crate::protocol::{DEFAULT_GRACE, JobName, Outcome, ReapParams, Reason, Verdict};
+use crate::protocol::{DEFAULT_GRACE, JobName, Left, Outcome, ReapParams, Reason, Verdict};
 
 const TIMED_OUT: u8 = 124;
 pub const OWN_FAILURE: u8 = 125;
@@ -170,12 +170,12 @@ fn supervise(global: &Global, args: &Args) -> Result<u8> {
     Ok(exit_status)
 }
 
-/// A gate that keep cannot pass is passed by no spare rule either, unless the caller names rules.
+/// What a reap leaves, and a gate that keep cannot pass still counts. Only the caller's own
+/// `--spare` excuses a process from that gate.
 fn unexcused(result: &Verdict, args: &Args) -> Vec<u32> {
-    let counts = args.options.include_kept && args.options.spare.is_empty();
-    let spared = result.spared.iter();
-    spared
-        .filter(|left| counts && left.reason == Reason::Spared)
+    let is_excused = |left: &Left| left.reason == Reason::Spared && !args.options.spare.is_empty();
+    let left = result.spared.iter();
+    left.filter(|left| args.options.include_kept && !is_excused(left))
         .map(|left| left.pid)
         .collect()
 }
@@ -230,7 +230,7 @@ fn summary(result: &Verdict, timed_out: bool, args: &Args) -> Option<String> {
         (!pids.is_empty()).then(|| format!("{verb} {what}: {}", verdict::named(result, pids)))
     };
     let mut parts = Vec::from_iter(list("stopped", &stopped));
-    parts.extend(list("a spare rule left", &unexcused(result, args)));
+    parts.extend(list("had to leave", &unexcused(result, args)));
     for reason in [Reason::Running, Reason::NotPermitted, Reason::Stuck] {
         let pids: Vec<u32> = result
             .survivors
