@@ -133,8 +133,11 @@ fn an_upgrade_under_a_storm_has_no_gap() {
     let storm = Storm::start(1_000_000);
     for _ in 0..3 {
         let (mark, ready) = (Mark::job(), fresh());
-        let script =
-            format!("for i in 1 2 3 4; do env -i $(command -v fixture) hop {ready}$i & done");
+        let hop = format!(
+            "TRACKER_TEST_SLOWDOWN={} $(command -v fixture) hop",
+            slowdown()
+        );
+        let script = format!("for i in 1 2 3 4; do env -i {hop} {ready}$i & done");
         let hoppers = Judge::finished(sh(script).mark(&mark));
         (1..=4).for_each(|hopper| _ = read_pid(format!("{ready}{hopper}")));
         assert!(agent.stop().success());

@@ -66,4 +66,4 @@ pub use stuck::Stuck;
 pub use suite::Suite;
 pub use terminal::Terminal;
 pub use tmux::Tmux;
-pub use wait::{patience, read_pid, wait_for, wait_until};
+pub use wait::{patience, read_pid, slowdown, wait_for, wait_until};

@@ -6,12 +6,16 @@ use std::{env, fs, thread};
 
 /// How long a test waits for something that should take a moment.
 pub fn patience() -> Duration {
-    let slowdown = env::var("TRACKER_TEST_SLOWDOWN").map_or(1, |factor| {
+    Duration::from_secs(30) * slowdown()
+}
+
+/// How many times slower than a real machine this one is taken to be.
+pub fn slowdown() -> u32 {
+    env::var("TRACKER_TEST_SLOWDOWN").map_or(1, |factor| {
         factor
             .parse()
             .expect("TRACKER_TEST_SLOWDOWN is a whole number")
-    });
-    Duration::from_secs(30) * slowdown
+    })
 }
 
 /// Polls until `probe` gives a value, and fails the test when [`patience`] runs out.
