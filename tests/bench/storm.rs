@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::process::{Child, Command, Stdio};
 
-use tracker_tests::{Agent, Mark, Signal, Source, json, procfs, scratch, wait_until};
+use tracker_tests::{Agent, Mark, Signal, Source, json, procfs, scratch, slowdown, wait_until};
 
 use crate::crowd::environment;
 use crate::measure::{Target, cpu_time, report, rounds, timed};
@@ -106,7 +106,7 @@ pub fn probes() {
 /// The CPU time of a process that watches a storm, in percent of the storm's own.
 fn share_of(watcher: u32, caught_up: impl FnOnce()) -> f64 {
     let before = cpu_time(watcher);
-    let (_, storm) = storm(5000, 45);
+    let (_, storm) = storm(5000 / slowdown(), 45);
     caught_up();
     (cpu_time(watcher) - before) / storm * 100.0
 }
@@ -158,21 +158,26 @@ pub fn beside_bpftrace() {
     agent_beside("bpftrace", &mut bpftrace);
 }
 
+fn share_of_agent() -> f64 {
+    let agent = Agent::start(Source::Ebpf);
+    let share = share_of(agent.pid(), || drop(agent.members(&Mark::job())));
+    assert_eq!(agent.call("daemon.status", json!({}))["lost_events"], 0);
+    share
+}
+
+pub fn agent() {
+    let [ours] = rounds(ROUNDS, || [share_of_agent()]);
+    println!("no event was lost");
+    let what = "the agent's CPU against the storm's";
+    report(what, &ours, "%", Target::AtMost(1.0));
+}
+
 fn agent_beside(name: &str, peer: &mut Command) {
-    let [ours, theirs] = rounds(ROUNDS, || {
-        let agent = Agent::start(Source::Ebpf);
-        let ours = share_of(agent.pid(), || drop(agent.members(&Mark::job())));
-        assert_eq!(agent.call("daemon.status", json!({}))["lost_events"], 0);
-        drop(agent);
-        [ours, share_of_peer(peer)]
-    });
-    let share = theirs.median();
-    println!("no event was lost; {name} used {share:.2}% of the storm's CPU");
-    report(
-        "the agent's CPU against the storm's",
-        &ours,
-        "%",
-        Target::AtMost(1.0),
+    let [ours, theirs] = rounds(ROUNDS, || [share_of_agent(), share_of_peer(peer)]);
+    println!(
+        "of the storm's CPU, the agent used {:.2}% and {name} {:.2}%",
+        ours.median(),
+        theirs.median()
     );
     let what = format!("against {name}'s");
     report(&what, &ours.over(&theirs), "x", Target::AtMost(1.0));
