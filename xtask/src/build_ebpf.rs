@@ -19,6 +19,10 @@ const SOURCES: [&str; 4] = [
     "xtask/src/build_ebpf.rs",
 ];
 const BUILD_DIR: &str = "target/probes";
+/// Cargo hashes the path of the standard library's source into symbol names. Through a descriptor,
+/// that path is the same on every machine, and so is the object.
+const LIBRARY: &str = "/proc/self/fd/9";
+const WITH_LIBRARY_OPEN: &str = r#"exec "$@" 9< "$0""#;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,7 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
         shell::is_on_path("bpf-linker"),
         "bpf-linker is missing: run `cargo install bpf-linker --version 0.10.4 --locked`"
     );
-    let library = link_library()?;
+    let library = library_source()?;
     shell::run(&mut cargo("build", &library))?;
     let built = read(
         &root()
@@ -70,16 +74,6 @@ pub fn library_source() -> Result<PathBuf> {
     Ok(source.canonicalize()?)
 }
 
-/// Links the source of `core` into the workspace. Cargo hashes a path outside it into symbol
-/// names, and the object would differ from machine to machine.
-fn link_library() -> Result<PathBuf> {
-    let link = root().join(BUILD_DIR).join("library");
-    fs::create_dir_all(root().join(BUILD_DIR))?;
-    let _ = fs::remove_file(&link);
-    std::os::unix::fs::symlink(library_source()?, &link).context("cannot link rust-src")?;
-    Ok(link)
-}
-
 fn cargo(subcommand: &str, library: &Path) -> Command {
     let mut flags: Vec<String> = [
         // The probes use nothing that differs between little-endian architectures.
@@ -100,14 +94,19 @@ fn cargo(subcommand: &str, library: &Path) -> Command {
         .flatten()
         .flatten();
     let remaps = registries.map(|registry| (registry.path(), "crates"));
-    // Cargo names the library by a relative path, since it is inside the workspace.
-    let relative = library.strip_prefix(root()).unwrap_or(library);
-    let own = [(root(), "."), (library, "library"), (relative, "library")];
+    let own = [
+        (root(), "."),
+        (library, "library"),
+        (Path::new(LIBRARY), "library"),
+    ];
     for (from, to) in remaps.chain(own.map(|(from, to)| (from.into(), to))) {
         flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     }
-    let mut command = shell::cargo();
+    let mut command = shell::command("sh");
     command
+        .args(["-c", WITH_LIBRARY_OPEN])
+        .arg(library)
+        .arg(shell::cargo().get_program())
         .args([
             subcommand,
             "--package=tracker-ebpf",
@@ -121,7 +120,7 @@ fn cargo(subcommand: &str, library: &Path) -> Command {
             BUILD_DIR,
         ])
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", LIBRARY)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     command
 }
