@@ -21,10 +21,6 @@ pub fn tests(suite: &mut Suite) {
         .needs([Need::Bpf])
         .exclusive();
     suite
-        .test(start_up_races_with_running_processes)
-        .needs([Need::Bpf])
-        .exclusive();
-    suite
         .per_source(a_gate_right_after_a_spawn_is_not_clean)
         .exclusive();
 }
@@ -137,23 +133,6 @@ fn a_flooded_ring_loses_no_membership() {
         agent.check(&begun).exits(0);
     }
     storm.stop();
-}
-
-fn start_up_races_with_running_processes() {
-    for _ in 0..3 {
-        let mark = Mark::job();
-        let storm = Storm::start(1_000_000);
-        let script =
-            "for i in $(seq 1000); do [ -e started ] && break; sleep 600 & sleep 0.005; done";
-        let job = Judge::spawn(sh(script).mark(&mark));
-        let agent = Agent::start(Source::Ebpf);
-        let started = write_file("started", "");
-        job.wait();
-        storm.stop();
-        assert_eq!(agent.members(&mark), job.left());
-        assert_index_equals_the_process_table(&agent);
-        std::fs::remove_file(started).unwrap();
-    }
 }
 
 /// `posix_spawn` returns before the exec probe has seen the new mark.

@@ -33,6 +33,7 @@ mod soak;
 mod socket;
 mod spare_rules;
 mod spares;
+mod start_up;
 mod state;
 mod traps;
 mod unprivileged;
@@ -75,6 +76,7 @@ fn main() -> ExitCode {
     socket::tests(&mut suite);
     spare_rules::tests(&mut suite);
     spares::tests(&mut suite);
+    start_up::tests(&mut suite);
     state::tests(&mut suite);
     traps::tests(&mut suite);
     unprivileged::tests(&mut suite);

@@ -48,10 +48,19 @@ impl Probes {
                 .map(|known| known.id)
                 .collect();
             // No drain before this: it could take the exit of a process that is yet to be written.
+            let mut overtaken = Vec::new();
             for observation in readings.parents_first().iter().filter(|seen| !seen.ending) {
-                self.write_back(index, observation);
+                let stored = self.maps.entry(observation.id);
+                if stored.is_some_and(|stored| is_overtaken(&stored, index)) {
+                    overtaken.push(observation.id);
+                }
+                self.write_back(index, stored, observation);
             }
             self.drain(index);
+            // Their children may have been given a copy of the stale entry.
+            let families = overtaken.iter().flat_map(|&id| index.subtree(id));
+            let families: Vec<u32> = families.map(|member| member.id.pid).collect();
+            self.examine_again(index, &families).await;
             // Only now, since their children's events must still find them.
             for id in ended {
                 index.apply(Event::gone(id));
@@ -60,16 +69,16 @@ impl Probes {
         self.incomplete.extend(unread);
     }
 
-    fn write_back(&self, index: &mut Index, observation: &Observation) {
+    fn write_back(&self, index: &mut Index, stored: Option<Entry>, observation: &Observation) {
         let id = observation.id;
-        let stored = self.maps.entry(id);
-        if let Some(entry) = stored.filter(|entry| entry.flags & Entry::PARTIAL == 0) {
+        let current = stored.filter(|stored| !is_overtaken(stored, index));
+        if let Some(entry) = current.filter(|entry| entry.flags & Entry::PARTIAL == 0) {
             return index.apply(Event::Seen(
                 Process::new(&entry, observation.comm),
                 Sighting::Snapshot,
             ));
         }
-        let known = stored.or_else(|| index.get(id).map(Process::entry));
+        let known = current.or_else(|| index.get(id).map(Process::entry));
         let base = known.unwrap_or_else(|| newborn(index, observation, observation.ppid != 1));
         let mut entry = derive(index, &self.observer.markers, base, observation);
         entry.cgroup = base.cgroup * u64::from(known.is_some());
@@ -77,8 +86,9 @@ impl Probes {
         if matches!(observation.environment, Environment::Stuck) {
             entry.flags |= Entry::PARTIAL;
         }
-        if stored.is_some() {
-            self.replace(&entry);
+        if let Some(stored) = stored {
+            entry.flags |= stored.flags & Entry::SCANNED;
+            self.replace(&stored, &entry);
         } else {
             entry.flags |= Entry::SCANNED;
             let written = self.maps.processes.set(&id.pid, &entry, If::Absent).is_ok();
@@ -117,7 +127,7 @@ impl Probes {
             let mut entry = derive(index, &self.observer.markers, stored, &observation);
             (entry.cgroup, entry.flags) = (stored.cgroup, stored.flags);
             if entry.carried() != stored.carried() {
-                self.replace(&entry);
+                self.replace(&stored, &entry);
             }
             index.apply(Event::Seen(
                 Process::new(&entry, observation.comm),
@@ -126,15 +136,19 @@ impl Probes {
         }
     }
 
-    /// Overwrites an entry, unless its process has exited or execed since it was read.
-    pub(super) fn replace(&self, entry: &Entry) -> bool {
-        self.maps
-            .entry(entry.id())
-            .is_some_and(|current| current.execs == entry.execs)
-            && self
-                .maps
-                .processes
-                .set(&entry.pid, entry, If::Present)
-                .is_ok()
+    /// Overwrites `stored`, unless its process has exited or execed since it was read.
+    fn replace(&self, stored: &Entry, entry: &Entry) {
+        let current = self.maps.entry(stored.id());
+        if current.is_some_and(|current| current.execs == stored.execs) {
+            let _ = self.maps.processes.set(&entry.pid, entry, If::Present);
+        }
     }
+}
+
+/// Whether the process execed after we read it and before we wrote `stored`. The probe then had no
+/// entry to change, so only the index has heard of that exec.
+fn is_overtaken(stored: &Entry, index: &Index) -> bool {
+    index
+        .get(stored.id())
+        .is_some_and(|known| known.has(Entry::UNSTORED) && known.execs > stored.execs)
 }

@@ -43,7 +43,7 @@ pub fn apply(record: &[u8], index: &mut Index, maps: &Maps, incomplete: &mut Has
             )
         }
         kind::EXIT => {
-            if unstored && index.get(id).is_some_and(|known| known.has(Entry::SCANNED)) {
+            if unstored {
                 // We may have written its entry just after the probe looked for one.
                 maps.purge(id);
             }

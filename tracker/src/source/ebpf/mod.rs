@@ -27,7 +27,7 @@ use super::markers::{Markers, random_secret};
 use super::platform::{self, Table};
 use super::scanner::Observer;
 use super::{Gap, Health, MapFill};
-use crate::common::{Counters, MarkId, Ownership, ProcessId};
+use crate::common::{Counters, Entry, MarkId, Ownership, ProcessId};
 use crate::config::{Limits, Marker};
 use crate::index::{Event, Index, Process, Sighting};
 use load::Programs;
@@ -242,10 +242,8 @@ impl Probes {
                         Sighting::Snapshot,
                     ));
                 }
+                _ if known.has(Entry::UNSTORED) => _ = self.incomplete.insert(id.pid),
                 Some(_) => {}
-                None if known.has(crate::common::Entry::UNSTORED) => {
-                    self.incomplete.insert(id.pid);
-                }
                 None => index.apply(Event::gone(id)),
             }
         }
@@ -311,7 +309,7 @@ impl Probes {
     pub fn map_fills(&self, index: &Index) -> std::io::Result<Vec<MapFill>> {
         let stored = index
             .processes()
-            .filter(|process| !process.has(crate::common::Entry::UNSTORED));
+            .filter(|process| !process.has(Entry::UNSTORED));
         let mut marks = 0;
         self.maps.marks.for_each(|_, _| marks += 1)?;
         Ok(vec![
