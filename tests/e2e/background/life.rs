@@ -27,6 +27,7 @@ pub fn tests(suite: &mut Suite) {
     on_every_host(suite, ends_with_the_job_around_it_unless_kept);
     suite.per_source(outlives_a_restart_of_the_agent);
     suite.per_source(goes_on_when_the_agent_is_gone);
+    suite.per_source(the_agents_rules_outlast_it_and_the_supervisor);
     suite.per_source(an_outer_reap_ends_it_unless_kept);
     suite.test(is_terminating_during_the_grace);
     suite
@@ -216,6 +217,26 @@ fn goes_on_when_the_agent_is_gone(source: Source) {
         .says("no agent answers");
     assert_eq!(state(&bg.json("stop job")), "killed signal 15");
     judge.wait_empty();
+}
+
+fn the_agents_rules_outlast_it_and_the_supervisor(source: Source) {
+    let rules = "[[marker]]\nname = 'TRACKER_JOB'\nkeep = ['STAY=1']\nspare = ['executable:sleep']";
+    let mut bg = Bg {
+        agent: Some(Agent::with(source).config(rules).start()),
+    };
+    let script = "STAY=1 fixture idle --ready kept & sleep 600 & echo $! > spared
+                  exec fixture idle --ready command";
+    let judge = Judge::finished(&mut bg.starter("", script));
+    let mut left = [read_pid("kept"), read_pid("spared")];
+    left.sort_unstable();
+    read_pid("command");
+    wait_until("sleep runs", || {
+        procfs::status(read_pid("spared"), "Name").unwrap() == "sleep"
+    });
+    end(&bg.job()["supervisor_pid"], Signal::KILL);
+    bg.agent.as_mut().unwrap().kill();
+    assert_eq!(pids(&bg.json("stop job")["cleanup"]["spared"]), left);
+    assert_eq!(judge.left(), left);
 }
 
 fn is_terminating_during_the_grace() {

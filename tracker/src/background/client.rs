@@ -174,7 +174,7 @@ impl Client {
                 (false, false) => break,
             }
         }
-        if !self.members.may_be_running(&job.record) {
+        if !self.members.may_be_running(job) {
             return self.amend(job, Record::finish);
         }
         job.record.supervisor_pid = None;
@@ -330,7 +330,7 @@ impl Client {
 
     /// For a job whose supervisor is gone or does not answer.
     fn stop_unaided(&self, mut job: Job, options: StopOptions) -> Result<Record> {
-        let is_ours = !job.is_supervised();
+        let (is_ours, dir) = (!job.is_supervised(), job.dir.clone());
         let mut apply = |change: &dyn Fn(&mut Record)| -> Result<Record> {
             if is_ours {
                 self.amend(&mut job, change)?;
@@ -345,7 +345,7 @@ impl Client {
         };
         let record =
             apply(&|record| record.stopped_by = record.stopped_by.or(Some(StoppedBy::Request)))?;
-        let cleanup = self.members.reap(&record, options);
+        let cleanup = self.members.reap(&Job { dir, record }, options);
         let record = apply(&|record| {
             record.cleanup = Some(cleanup.clone());
             if cleanup.outcome == Outcome::Survivors {

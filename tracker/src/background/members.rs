@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{self, Process};
 use super::record::{Exit, Record, timestamp};
+use super::rules;
+use super::store::Job;
 use crate::backend::{self, Agent, Alone};
-use crate::config::{Config, JOB_MARKER};
+use crate::config::JOB_MARKER;
 use crate::launch::Launch;
 use crate::protocol::{
-    AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, ListParams, Method,
-    Outcome, ProcessInfo, ReapParams, Reason, Verdict, WaitParams,
+    AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, ListParams,
+    MarkersParams, Method, Outcome, ProcessInfo, ReapParams, Reason, Verdict, WaitParams,
 };
 
 const MOST_LISTED: usize = 50;
@@ -126,6 +128,17 @@ impl Members {
         self.socket.as_deref()
     }
 
+    /// Stores the rules of the agent, if one serves us, for whenever a scan has to stand in for it.
+    pub fn save_rules(&self, job: &Job) -> Result<()> {
+        let Some(mut agent) = Agent::find(self.socket())? else {
+            return Ok(());
+        };
+        match agent.call(&MarkersParams {}) {
+            Err(error) if backend::is_foreign(&error) => Ok(()),
+            answer => rules::save(&job.dir, &answer?),
+        }
+    }
+
     /// Makes this process the subreaper of the job that it is about to start.
     pub fn launch(&mut self, job: &Record) -> Result<Arc<Launch>> {
         let launch = Launch::without_own_probes(self.socket(), job_name(job)?)?;
@@ -139,10 +152,10 @@ impl Members {
     }
 
     /// A job that runs already must stay stoppable whatever has become of the agent.
-    fn ask<M: Method>(&self, params: &M) -> Result<M::Result> {
+    fn ask<M: Method>(&self, dir: &Path, params: &M) -> Result<M::Result> {
         self.ask_agent(params).or_else(|error| {
             backend::say_alone(&error.to_string(), "scanning the process table");
-            scan(params)
+            scan(dir, params)
         })
     }
 
@@ -158,14 +171,18 @@ impl Members {
         });
         // The agent goes by birth, so it knows of ancestors that are no longer our parents.
         let is_ours = |info: &ProcessInfo| info.pid == std::process::id();
-        if below.is_ok_and(|below| below.processes.iter().any(is_ours)) {
-            return Err(process::own_ancestor(pid).into());
-        }
-        match agent.call(&AdoptParams {
-            marker: job_name(job)?,
-            pid,
-            keep: job.kept,
-        }) {
+        let adopted = match below {
+            Ok(below) if below.processes.iter().any(is_ours) => {
+                return Err(process::own_ancestor(pid).into());
+            }
+            Ok(_) => agent.call(&AdoptParams {
+                marker: job_name(job)?,
+                pid,
+                keep: job.kept,
+            }),
+            Err(error) => Err(error),
+        };
+        match adopted {
             Err(error) if !backend::is_foreign(&error) && Process::of(job).is_some() => Err(error),
             _ => Ok(()),
         }
@@ -210,14 +227,17 @@ impl Members {
     }
 
     /// For a job with no supervisor: false only if nothing of it is found, beyond doubt.
-    pub fn may_be_running(&self, job: &Record) -> bool {
+    pub fn may_be_running(&self, Job { dir, record: job }: &Job) -> bool {
         let check = |marker| {
-            self.ask(&CheckParams {
-                marker,
-                uid: None,
-                pgid: None,
-                include_kept: false,
-            })
+            self.ask(
+                dir,
+                &CheckParams {
+                    marker,
+                    uid: None,
+                    pgid: None,
+                    include_kept: false,
+                },
+            )
         };
         Process::of(job).is_some()
             || !job_name(job)
@@ -226,7 +246,7 @@ impl Members {
     }
 
     /// Reaps the mark, and then the command's own process if that has left it running.
-    pub fn reap(&self, job: &Record, options: StopOptions) -> Cleanup {
+    pub fn reap(&self, Job { dir, record: job }: &Job, options: StopOptions) -> Cleanup {
         let grace_ms = Some(options.grace.as_millis() as u64);
         let params = ReapParams {
             grace_ms,
@@ -236,10 +256,13 @@ impl Members {
         let by_mark = match &self.launch {
             Some(launch) => launch.reap(&params),
             None => job_name(job).and_then(|job| {
-                self.ask(&ReapParams {
-                    marker: Some(job),
-                    ..params.clone()
-                })
+                self.ask(
+                    dir,
+                    &ReapParams {
+                        marker: Some(job),
+                        ..params.clone()
+                    },
+                )
             }),
         };
         let mut verdict = by_mark.unwrap_or_else(|error| Verdict {
@@ -247,7 +270,7 @@ impl Members {
             ..Verdict::bare(Outcome::Unknown, Basis::Scan)
         });
         if let Some(command) = Process::of(job) {
-            verdict = stop_command(&command, verdict, params, options.grace);
+            verdict = stop_command(dir, &command, verdict, params, options.grace);
         } else if verdict.basis == Basis::Scan && verdict.outcome == Outcome::Clean {
             let unfound = unfound_since_last_reap(job, &verdict);
             let doubt = if job.adopted && !self.has_marked(job) {
@@ -286,11 +309,12 @@ fn unfound_since_last_reap(job: &Record, verdict: &Verdict) -> Vec<Left> {
         .collect()
 }
 
-fn scan<M: Method>(params: &M) -> Result<M::Result> {
-    backend::parse::<M>(&Alone::scanning(Config::load(None)?, None)?.call(params)?)
+fn scan<M: Method>(dir: &Path, params: &M) -> Result<M::Result> {
+    backend::parse::<M>(&Alone::scanning(rules::config(dir)?, None)?.call(params)?)
 }
 
 fn stop_command(
+    dir: &Path,
     command: &Process,
     mut verdict: Verdict,
     params: ReapParams,
@@ -304,11 +328,14 @@ fn stop_command(
     // No scan finds the mark on one that was adopted, or has cleared its environment.
     if reason_left(&verdict).is_none() {
         let under_start = Some(command.id.start.to_string());
-        match scan(&ReapParams {
-            under: Some(pid),
-            under_start,
-            ..params
-        }) {
+        match scan(
+            dir,
+            &ReapParams {
+                under: Some(pid),
+                under_start,
+                ..params
+            },
+        ) {
             Ok(mut under) => {
                 under.outcome = under.outcome.max(verdict.outcome);
                 under.cause = under.cause.or(verdict.cause.take());

@@ -15,6 +15,7 @@ mod members;
 pub mod notice;
 mod process;
 pub mod record;
+mod rules;
 mod store;
 pub mod supervisor;
 mod text;

@@ -59,7 +59,7 @@ impl Launch {
     /// For one of many small, long-lived launchers: probes of their own would tax every fork.
     pub fn without_own_probes(socket: Option<&Path>, job: JobName) -> Result<Self> {
         let mut launch = Self::begin(socket, job, |job, _| {
-            Ok((Watcher::Scanner, MarkerList::from(&config_for(job)?)))
+            Ok((Watcher::Scanner, MarkerList::from(&local_config(job)?)))
         })?;
         launch.connection = None;
         Ok(launch)
@@ -216,14 +216,14 @@ impl Launch {
     }
 }
 
-fn config_for(job: &JobName) -> Result<Config> {
+fn local_config(job: &JobName) -> Result<Config> {
     let mut config = Config::load(None)?;
     config.track(&job.name);
     Ok(config)
 }
 
 fn watch_alone(job: &JobName, reason: &str) -> Result<(Watcher, MarkerList)> {
-    let config = config_for(job)?;
+    let config = local_config(job)?;
     let markers = MarkerList::from(&config);
     let watcher = match Alone::probing_descendants(config) {
         Ok(alone) => {

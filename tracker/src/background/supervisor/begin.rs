@@ -63,6 +63,7 @@ pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Resul
     let (mut job, lock) = store.add(record)?;
     let abandon = |_: &anyhow::Error| drop(fs::remove_dir_all(&job.dir));
     let listener = control::listen(&job.dir).inspect_err(abandon)?;
+    members.save_rules(&job).inspect_err(abandon)?;
     let child = match &plan.origin {
         Origin::Adopted(adoption) => {
             if let Some(process) = &adopted {

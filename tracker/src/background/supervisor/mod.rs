@@ -259,11 +259,11 @@ impl Supervisor {
     }
 
     fn spawn_reap(&mut self, options: StopOptions) {
-        let (members, record) = (self.members.clone(), self.job.record.clone());
+        let (members, job) = (self.members.clone(), self.job.clone());
         if self.reaps < MOST_REAPS {
             match self
                 .events
-                .spawn(move || Event::Reaped(members.reap(&record, options)))
+                .spawn(move || Event::Reaped(members.reap(&job, options)))
             {
                 Ok(()) => (self.reaps, self.reap_again_at) = (self.reaps + 1, None),
                 Err(_) => self.reap_again_at = Some(Instant::now() + WRITE_RETRY),
