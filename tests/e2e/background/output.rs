@@ -15,6 +15,7 @@ pub fn tests(suite: &mut Suite) {
     suite.test(follow_ends_when_its_reader_does);
     suite.test(wait_ends_on_a_match_an_exit_or_a_timeout);
     suite.test(a_cursor_skips_what_was_seen);
+    suite.test(a_cursor_never_splits_a_line_of_the_other_stream);
     suite.test(write_sends_text_and_can_close);
     suite.test(runs_in_its_directory_and_hides_secrets);
 }
@@ -161,6 +162,19 @@ fn a_cursor_skips_what_was_seen() {
     assert_eq!(
         bg.stdout(&format!("output job {}", after(&first))),
         "built 2\nbuilt-3\n"
+    );
+}
+
+fn a_cursor_never_splits_a_line_of_the_other_stream() {
+    let script = "printf 'server ' >&2; read go; echo built; read go; echo ready >&2";
+    let bg = Bg::running("--wait-for server", script);
+    bg.stdout("write job go");
+    let built = bg.json("wait job --for built");
+    bg.stdout("write job go");
+    let cursor = built["cursor"].as_str().unwrap();
+    assert_eq!(
+        bg.stdout(&format!("wait job --for ready --after {cursor}")),
+        "server ready\n"
     );
 }
 

@@ -221,7 +221,8 @@ impl Client {
     }
 }
 
-/// Leaves the follower's cursor just past the line that it finds.
+/// Leaves the follower's cursor just past the line that it finds, and before any line that the
+/// other stream has left unfinished.
 fn first_match(
     follower: &mut Follower,
     lines: &mut PerStream<Lines>,
@@ -251,9 +252,15 @@ fn first_match(
         follower.cursor.step_back(line.stream, unread as u64);
     }
     // A prompt has no line break.
-    Ok(found.or_else(|| {
+    let found = found.or_else(|| {
         Stream::BOTH
             .into_iter()
             .find_map(|stream| search(stream, lines[stream].open_line()?))
-    }))
+    });
+    if let Some(line) = &found {
+        let other = line.stream.other();
+        let unfinished = lines[other].open_line().map_or(0, |open| open.bytes.len());
+        follower.cursor.step_back(other, unfinished as u64);
+    }
+    Ok(found)
 }

@@ -38,6 +38,10 @@ pub enum Stream {
 impl Stream {
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
 
+    pub fn other(self) -> Self {
+        Self::BOTH[1 - self as usize]
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Stdout => "stdout",
