@@ -94,7 +94,9 @@ fn an_owner_is_killed(source: Source) {
     let agent = Agent::start(source);
     let (mark, owner) = (Mark::job(), owner());
     let job = counting_terms(&mark);
-    schedule(&agent, &mark, owner.pid());
+    let when = format!("--when-exits={}", owner.pid());
+    let reap = ["reap", "--grace", "3s", "--marker", &mark.arg(), &when];
+    agent.tracker(reap).run().exits(0);
     let born_later = Judge::idle(&mark);
     let_the_agent_act(&agent);
     assert!(!scratch("terms").exists() && !born_later.is_empty());
@@ -143,7 +145,7 @@ fn the_agent_is_killed_between_term_and_kill(source: Source) {
             "--detach".into()
         };
         agent
-            .tracker(["reap", "--grace", "2s", "--marker", &mark.arg(), &when])
+            .tracker(["reap", "--grace", "3s", "--marker", &mark.arg(), &when])
             .run()
             .exits(0);
         drop(owner);

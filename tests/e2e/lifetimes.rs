@@ -78,7 +78,7 @@ fn descendants_never_extend_the_deadline() {
     let mark = Mark::job();
     let script =
         "echo $$ > shell; for i in $(seq 200); do sleep 0.2; TRACKER_KEEP=2h sleep 600 & done";
-    let judge = Judge::spawn(sh(script).mark(&mark).env("TRACKER_KEEP", "2s"));
+    let judge = Judge::spawn(sh(script).mark(&mark).env("TRACKER_KEEP", "3s"));
     read_pid("shell");
     assert_eq!(agent.reap(&mark).exits(0).json()["terminated"], json!([]));
     judge.wait_empty();

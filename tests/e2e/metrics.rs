@@ -141,7 +141,10 @@ fn jobs_and_reaps_are_counted(source: Source) {
     assert!(samples.get("tracker_kept_processes") >= 1.0);
     assert!(samples.get("process_resident_memory_bytes") > 1e6);
 
-    agent.reap(&mark).exits(0);
+    agent.call(
+        "jobs.reap",
+        json!({"marker": mark.json(), "grace_ms": 60_000}),
+    );
     agent.reap(&stubborn).exits(0);
     agent
         .connect(Framing::Lines)

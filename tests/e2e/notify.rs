@@ -1,6 +1,7 @@
 //! What the agent tells a service manager.
 
 use std::os::unix::net::UnixDatagram;
+use std::sync::mpsc;
 
 use tracker_tests::*;
 
@@ -11,21 +12,26 @@ pub fn tests(suite: &mut Suite) {
     suite.test(a_manager_that_is_gone_stops_nothing);
 }
 
-struct Manager(UnixDatagram);
+struct Manager(mpsc::Receiver<String>);
 
 impl Manager {
     fn start(agent: AgentBuilder) -> (Self, Agent) {
         let socket = UnixDatagram::bind(scratch("notify")).unwrap();
-        socket.set_read_timeout(Some(patience())).unwrap();
+        let (sender, messages) = mpsc::channel();
+        // The socket queues only ten messages, and the agent waits when it is full.
+        std::thread::spawn(move || {
+            let mut bytes = [0; 4096];
+            while let Ok(length) = socket.recv(&mut bytes) {
+                let _ = sender.send(String::from_utf8_lossy(&bytes[..length]).into_owned());
+            }
+        });
         let agent = agent.env("NOTIFY_SOCKET", scratch("notify")).start();
-        (Self(socket), agent)
+        (Self(messages), agent)
     }
 
     #[track_caller]
     fn expect(&self, state: &str) -> String {
-        let mut bytes = [0; 4096];
-        let length = self.0.recv(&mut bytes).expect("the agent notifies");
-        let message = String::from_utf8_lossy(&bytes[..length]).into_owned();
+        let message = self.0.recv_timeout(patience()).expect("the agent notifies");
         assert_eq!(message.lines().next(), Some(state), "{message}");
         message
     }

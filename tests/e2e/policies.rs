@@ -152,10 +152,10 @@ fn a_job_is_orphaned_when_its_last_owner_has_gone() {
 
 fn an_owner_that_comes_during_the_delay_saves_the_job() {
     let mark = Mark::private();
-    let agent = agent_with(&mark, "auto-reap = \"on\"\ndelay = \"2s\"");
+    let agent = agent_with(&mark, "auto-reap = \"on\"\ndelay = \"3s\"");
     let (job, leftover) = orphaned(&mark);
-    let (canary, _) = orphaned(&Mark::of(&mark.name));
     let _resumed = Judge::idle(&mark);
+    let (canary, _) = orphaned(&Mark::of(&mark.name));
     canary.wait_empty();
     let_the_agent_act(&agent);
     assert_eq!(job.left(), [leftover]);
@@ -213,7 +213,7 @@ fn a_maximum_age_ends_a_job_with_a_live_owner() {
     let mark = Mark::private();
     let _agent = agent_with(&mark, &format!("{AT_ONCE}\nmax-age = \"2s\""));
     let began = Instant::now();
-    owned(&mark).0.wait_empty();
+    Judge::spawn(sh("setsid fixture idle & exec fixture idle").mark(&mark)).wait_empty();
     assert!(
         began.elapsed() >= Duration::from_secs(2),
         "the job was too young"

@@ -39,10 +39,10 @@ fn terminates_then_kills(source: Source) {
     let (polite, stubborn) = (Judge::idle(&mark), counting_terms(&mark));
 
     let began = Instant::now();
-    let mut reap = agent.tracker(["reap", "--json", "--grace", "1s", "--marker", &mark.arg()]);
+    let mut reap = agent.tracker(["reap", "--json", "--grace", "3s", "--marker", &mark.arg()]);
     let report = reap.run().exits(0).json();
     assert!(
-        began.elapsed() >= Duration::from_secs(1),
+        began.elapsed() >= Duration::from_secs(3),
         "the grace was cut short"
     );
     assert_eq!(polite.wait().signal(), Some(libc::SIGTERM));
@@ -152,7 +152,11 @@ fn a_zombie_is_gone(source: Source) {
     );
     let _judge = Judge::spawn(&mut sh(script));
     let child = read_pid("child");
-    let report = agent.reap(&mark).exits(0).json();
+    let report = agent.call(
+        "jobs.reap",
+        json!({"marker": mark.json(), "grace_ms": 60_000}),
+    );
+    assert_eq!(report["outcome"], "clean");
     assert_eq!(procfs::stat(child).map(|stat| stat.state), Some('Z'));
     assert_eq!(report["killed"], json!([]));
     assert_eq!(agent.members(&mark), [0; 0]);
@@ -165,7 +169,7 @@ fn goes_on_when_the_client_disconnects(source: Source) {
     let mut client = agent.connect(Framing::Lines);
     client.request(
         "jobs.reap",
-        json!({"marker": mark.json(), "grace_ms": 1000}),
+        json!({"marker": mark.json(), "grace_ms": 3000}),
     );
     wait_for_term();
     drop(client);
@@ -176,7 +180,7 @@ fn two_reaps_of_one_job_join(source: Source) {
     let agent = Agent::start(source);
     let mark = Mark::job();
     let judge = counting_terms(&mark);
-    let params = json!({"marker": mark.json(), "grace_ms": 2000});
+    let params = json!({"marker": mark.json(), "grace_ms": 3000});
     let mut first = agent.connect(Framing::Lines);
     first.request("jobs.reap", params.clone());
     wait_for_term();

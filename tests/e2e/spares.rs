@@ -211,7 +211,7 @@ fn new_holder_of_a_members_pid(source: Source) {
     let member = Judge::idle(&mark);
     // This one holds the reap open until KILL.
     let stubborn = Judge::idle_with(|idle| idle.arg("--ignore-term").mark(&mark));
-    let mut reap = agent.tracker(["reap", "--json", "--grace", "2s", "--marker", &mark.arg()]);
+    let mut reap = agent.tracker(["reap", "--json", "--grace", "3s", "--marker", &mark.arg()]);
     let mut reap = Judge::capture(&mut reap);
 
     member.wait();

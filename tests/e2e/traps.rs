@@ -13,7 +13,8 @@ pub fn tests(suite: &mut Suite) {
     suite.per_source(threads_are_not_processes);
     suite
         .test(threads_that_exit_together_end_their_process_once)
-        .needs([Need::Bpf]);
+        .needs([Need::Bpf])
+        .exclusive();
     suite
         .test(a_thread_that_execs_keeps_the_process_id_and_marks)
         .needs([Need::Bpf]);

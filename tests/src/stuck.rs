@@ -31,6 +31,11 @@ impl Stuck {
         self.process.pid()
     }
 
+    /// Frees the lock, and leaves the process running.
+    pub fn release(self) -> Judge {
+        self.process
+    }
+
     /// Whether a read of its command line is still waiting after 200 ms.
     pub fn hangs(&self) -> bool {
         let cmdline = format!("/proc/{}/cmdline", self.pid());

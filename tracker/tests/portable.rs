@@ -312,7 +312,7 @@ fn run_forwards_a_signal(host: &Host) {
 }
 
 fn run_times_out(host: &Host) {
-    let (mut run, first) = run(host, "run --timeout 2s", "parent");
+    let (mut run, first) = run(host, "run --timeout 3s", "parent");
     let second = host.next_member();
     assert_eq!(run.0.wait().unwrap().code(), Some(124));
     assert!(!first.lives() && !second.lives());

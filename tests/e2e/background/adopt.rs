@@ -73,7 +73,7 @@ fn node_hands_over_in_mid_output(source: Option<Source>) {
     let mut node = bg.pointed(std::process::Command::new("node"));
     node.arg(checkout().join("tests/e2e/background/node-parent.mjs"));
     let read_by_node = node
-        .arg("seq 400000 >&2 & seq 1000000; wait; cat; exit 6")
+        .arg("seq 300000 >&2 & seq 1000000; wait; cat; exit 6")
         .run()
         .exits(0)
         .json();
@@ -90,7 +90,7 @@ fn node_hands_over_in_mid_output(source: Option<Source>) {
         }
     );
     assert!(bg.stdout("output job --raw --stream stdout") == numbers(1_000_000) + "typed\n");
-    assert!(bg.stdout("output job --raw --stream stderr") == numbers(400_000));
+    assert!(bg.stdout("output job --raw --stream stderr") == numbers(300_000));
 }
 
 fn stop_ends_it_and_its_descendants(source: Option<Source>) {

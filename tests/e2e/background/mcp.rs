@@ -164,8 +164,10 @@ fn shows_trees_and_orphans_and_reaps_only_its_users_jobs() {
         "start",
         json!({"name": "job", "command": "sleep", "args": ["601"]}),
     );
-    let tree = server.call("tree", json!({"name": "job"}));
-    assert_eq!(each(&tree["processes"], &["label"]), ["sleep 601"]);
+    wait_until("the job is through its exec", || {
+        let tree = server.call("tree", json!({"name": "job"}));
+        each(&tree["processes"], &["label"]) == ["sleep 601"]
+    });
     assert!(pids(&server.call("tree", json!({}))["processes"]).contains(&pid(&job["job"]["pid"])));
     let orphans = server.call("orphaned_jobs", json!({}));
     assert_eq!(each(&orphans["jobs"], &["value"]), [mark.value.as_str()]);

@@ -39,7 +39,8 @@ for (const name of ["start", "output", "update", "notices"]) {
   assert.match(tools.find((tool) => tool.name === name)?.description ?? "", /`wait`/);
 }
 
-const port = await bind(0);
+// Below the range from which other tests are given their ports.
+const port = await bind(10000 + (process.pid % 20000));
 writeFileSync("index.html", "<h1>served</h1>");
 // In a session of its own and without the marker, the server is beyond a process-group kill.
 const vite = `${peers}/node_modules/.bin/vite --host 127.0.0.1 --port ${port} --strictPort`;

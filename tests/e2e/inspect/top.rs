@@ -34,7 +34,7 @@ fn reaps_the_selected_job_once_confirmed(source: Source) {
 
     let order = || {
         let screen = tmux.screen(pane);
-        [&small, &large].map(|mark| screen.find(&mark.value[12..]))
+        [&small, &large].map(|mark| screen.find(&mark.value[4..]))
     };
     wait_until(
         "the new job comes first",

@@ -59,8 +59,15 @@ fn check(agent: &Agent, method: &str, pane: u32, kind: &str, evidence: u32) {
     assert_eq!(verdicts(&answer), [(kind, evidence)], "{method}: {answer}");
 }
 
-fn start_in(cgroup: &Cgroup, pose: &Pose) -> Judge {
+/// Within one tick a scan tells age by pid, and pids wrap around.
+fn start_in_a_tick_of_its_own(pose: &Pose) -> Judge {
     let judge = pose.start();
+    std::thread::sleep(std::time::Duration::from_millis(10));
+    judge
+}
+
+fn start_in(cgroup: &Cgroup, pose: &Pose) -> Judge {
+    let judge = start_in_a_tick_of_its_own(pose);
     cgroup.add(judge.pid());
     judge
 }
@@ -140,7 +147,7 @@ fn panes_that_share_a_scope(source: Source) {
     ] {
         let scope = Cgroup::new(name);
         let [shell, older, newer] =
-            ["bash", "codex", "claude"].map(|line| Pose::line(line).start());
+            ["bash", "codex", "claude"].map(|line| start_in_a_tick_of_its_own(&Pose::line(line)));
         for judge in [&newer, &older, &shell] {
             scope.add(judge.pid());
         }

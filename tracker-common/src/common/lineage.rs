@@ -196,7 +196,7 @@ impl Entry {
 
 impl Carried {
     #[inline(always)]
-    fn keep(&mut self, until: u32, by: u32) {
+    pub fn keep(&mut self, until: u32, by: u32) {
         self.kept_until = until;
         self.origin = (self.origin & Self::UNFOLLOWED) | by;
     }

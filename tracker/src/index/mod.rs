@@ -227,6 +227,22 @@ impl Index {
             .filter_map(|id| self.exactly(id))
     }
 
+    /// The live children of `parent`, and the heirs of those born since `since` that have exited.
+    #[cfg(target_os = "linux")]
+    pub fn heirs(&self, parent: ProcessId, since: u64) -> impl Iterator<Item = &Process> {
+        let mut pending: Vec<ProcessId> = self.ancestry.children(parent, 0).collect();
+        std::iter::from_fn(move || {
+            loop {
+                let id = pending.pop()?;
+                match self.exactly(id) {
+                    Some(heir) => return Some(heir),
+                    None if id.start >= since => pending.extend(self.ancestry.children(id, 0)),
+                    None => {}
+                }
+            }
+        })
+    }
+
     /// Ancestors by birth, nearest first: all that are live, and the exited ones still remembered.
     pub fn ancestors(&self, id: ProcessId) -> impl Iterator<Item = Ancestor> {
         self.ancestry.ancestors(id)

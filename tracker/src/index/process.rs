@@ -113,21 +113,21 @@ impl Process {
 }
 
 impl Entry {
-    /// Appends the marks whose values the entry does not carry yet. Returns whether all fit.
+    /// Appends the marks whose values the entry does not carry yet, and takes the keeps that it
+    /// lacks for the others. Returns whether all fit.
     pub fn add_marks(&mut self, marks: &[Carried]) -> bool {
+        let mut fit = true;
         for new in marks {
-            if self
-                .carried()
-                .iter()
-                .all(|carried| carried.mark.digest != new.mark.digest)
-            {
-                let Some(slot) = self.marks.get_mut(usize::from(self.mark_count)) else {
-                    return false;
-                };
-                *slot = *new;
-                self.mark_count += 1;
+            let count = self.carried().len();
+            let (carried, free) = self.marks.split_at_mut(count);
+            let same = |carried: &&mut Carried| carried.mark.digest == new.mark.digest;
+            match (carried.iter_mut().find(same), free.first_mut()) {
+                (Some(same), _) if same.kept_until == 0 => same.keep(new.kept_until, new.kept_by()),
+                (Some(_), _) => {}
+                (None, Some(slot)) => (*slot, self.mark_count) = (*new, self.mark_count + 1),
+                (None, None) => fit = false,
             }
         }
-        true
+        fit
     }
 }

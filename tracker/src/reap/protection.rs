@@ -18,6 +18,8 @@ pub struct Protection {
     /// The members that have been looked at for those pipes.
     examined: HashSet<ProcessId>,
     callers: Vec<ProcessId>,
+    /// The members that read those pipes.
+    readers: Vec<ProcessId>,
 }
 
 impl Protection {
@@ -58,6 +60,7 @@ impl Protection {
         self.ids.extend(other.ids);
         self.pipes.extend(other.pipes);
         self.callers.extend(other.callers);
+        self.readers.extend(other.readers);
         self.examined.clear();
     }
 
@@ -70,6 +73,10 @@ impl Protection {
         self.ids.iter().copied()
     }
 
+    pub fn has_readers(&self) -> bool {
+        !self.readers.is_empty()
+    }
+
     /// Adds the members that read the caller's output, or that of such a reader.
     pub fn add_pipe_readers(&mut self, table: &Table, members: &[Process]) {
         if self.pipes.is_empty() {
@@ -80,6 +87,16 @@ impl Protection {
             .iter()
             .any(|member| self.callers.contains(&member.id));
         loop {
+            // Each time, since a reader may not have had its own output in place before.
+            let live = members
+                .iter()
+                .filter(|member| self.readers.contains(&member.id));
+            for pipe in live.flat_map(|reader| table.output_pipes(reader.id.pid)) {
+                if !self.pipes.contains(&pipe) {
+                    self.pipes.push(pipe);
+                    self.examined.clear();
+                }
+            }
             let unexamined = members
                 .iter()
                 .filter(|member| !self.covers(member.id) && !self.examined.contains(&member.id));
@@ -92,9 +109,8 @@ impl Protection {
             }
             for reader in readers {
                 self.ids.insert(reader.id.coarse());
-                self.pipes.extend(table.output_pipes(reader.id.pid));
+                self.readers.push(reader.id);
             }
-            self.examined.clear();
         }
     }
 }

@@ -25,10 +25,14 @@ impl Reaper {
         };
         // Fixed now, so that a job that keeps forking is waited for only once.
         let until = look.plan.stop.iter().map(grown_at).max().unwrap_or(0);
-        while !self.options.include_kept {
+        // An exec can also bring a member under a spare rule, or into the caller's pipeline.
+        let exec_matters = !self.options.include_kept
+            || !self.options.spare.is_empty()
+            || self.protection().has_readers();
+        loop {
             let now = platform::uptime();
             let young = now < until && look.plan.stop.iter().any(|process| now < grown_at(process));
-            if !young && !self.any_starved(&look, began).await {
+            if !exec_matters || (!young && !self.any_starved(&look, began).await) {
                 break;
             }
             backoff.pause().await;

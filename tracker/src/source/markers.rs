@@ -49,6 +49,13 @@ impl Markers {
         self.names.keys().copied()
     }
 
+    /// Whether a change of the marker with this tag releases a process.
+    #[cfg(target_os = "linux")]
+    pub fn releases(&self, tag: u32) -> bool {
+        let mut markers = self.rules.markers.iter();
+        markers.any(|marker| marker.tag == tag && marker.releases != 0)
+    }
+
     /// The mark that `uid` would bring in with this entry, if `name` is a marker.
     pub fn mark(&self, name: &str, value: &[u8], uid: u32) -> Option<MarkId> {
         let marker = marker_tag(name.as_bytes());

@@ -280,11 +280,8 @@ impl Tracking {
 
     /// Makes the root, and those of its descendants that `eligible` accepts, members of a job.
     pub fn adopt(&mut self, adoption: Adoption, value: &[u8], eligible: impl Fn(&Process) -> bool) {
-        let (Adoption { mark, root, .. }, index) = (adoption, &mut self.index);
-        // Ancestry says who its descendants are only if their births were seen.
-        let followed = index
-            .get(root)
-            .is_some_and(|root| !root.has(crate::common::Entry::SCANNED));
+        let Adoption { mark, root, .. } = adoption;
+        let (followed, index) = (self.has_ancestry_below(root), &mut self.index);
         let doubts = if followed {
             Doubts::default()
         } else {
@@ -401,7 +398,7 @@ impl Tracking {
             self.closing_checked = self.closing(|_| true).len();
         }
         #[cfg(target_os = "linux")]
-        if let Source::Probes(probes) = &self.source {
+        if let Source::Probes(probes) = &mut self.source {
             disowned
                 .into_iter()
                 .for_each(|ownership| probes.disown(&self.index, ownership));

@@ -51,13 +51,17 @@ impl Probes {
             }
             self.drain(index);
         }
-        if !complete {
-            index.apply(Event::Marked {
-                mark,
-                value: None,
-                began: root.start,
-                doubts: Doubts::INCOMPLETE,
-            });
-        }
+        let doubts = match complete {
+            false => Doubts::INCOMPLETE,
+            // A lost fork may have been of a child that was still unmarked.
+            true if self.losses() != self.repaired => Doubts::SCANNED,
+            true => return,
+        };
+        index.apply(Event::Marked {
+            mark,
+            value: None,
+            began: root.start,
+            doubts,
+        });
     }
 }

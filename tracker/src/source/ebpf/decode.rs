@@ -3,11 +3,20 @@
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashSet;
 
+use super::complete::doubt;
+use super::inherit::inherit;
 use super::maps::Maps;
 use crate::common::{Doubts, Entry, MarkEvent, MarkId, MarkRecord, ProcessEvent, kind};
 use crate::index::{Comm, Event, Index, Process, Sighting};
+use crate::source::markers::Markers;
 
-pub fn apply(record: &[u8], index: &mut Index, maps: &Maps, incomplete: &mut HashSet<u32>) {
+pub fn apply(
+    record: &[u8],
+    index: &mut Index,
+    maps: &Maps,
+    markers: &Markers,
+    incomplete: &mut HashSet<u32>,
+) {
     if read::<u32>(record) == kind::MARK {
         let MarkEvent {
             ownership, record, ..
@@ -30,8 +39,9 @@ pub fn apply(record: &[u8], index: &mut Index, maps: &Maps, incomplete: &mut Has
         kind::FORK | kind::EXEC => {
             let forked = kind == kind::FORK;
             if unstored {
-                follow_unstored(&mut entry, index, forked);
+                follow_unstored(&mut entry, index, markers, forked);
             }
+            keep_what_we_added(&mut entry, index);
             note_incomplete(&entry, incomplete);
             Event::Seen(
                 Process::new(&entry, comm),
@@ -85,29 +95,38 @@ pub fn note_incomplete(entry: &Entry, incomplete: &mut HashSet<u32>) {
 }
 
 /// The probes know no history of a process that is not in the map, so the index supplies it.
-fn follow_unstored(entry: &mut Entry, index: &mut Index, forked: bool) {
-    let Some(before) = index.get(if forked {
+fn follow_unstored(entry: &mut Entry, index: &mut Index, markers: &Markers, forked: bool) {
+    let before = index.get(if forked {
         entry.parent_id()
     } else {
         entry.id()
-    }) else {
+    });
+    let Some(before) = before else {
         return;
     };
     let reported = *entry;
-    (entry.mark_count, entry.keep) = (0, before.keep);
-    if !forked {
-        entry.execs = before.execs.saturating_add(1);
+    if forked || entry.keep.lifetime == before.keep.lifetime {
+        entry.keep = before.keep;
     }
-    entry.add_marks(&before.marks);
-    if !entry.add_marks(reported.carried()) {
-        for carried in reported.carried() {
-            index.apply(Event::Marked {
-                mark: carried.mark,
-                value: None,
-                began: entry.start,
-                doubts: Doubts::INCOMPLETE,
-            });
-        }
+    let fit = if forked {
+        entry.add_marks(&before.marks)
+    } else {
+        entry.execs = before.execs.saturating_add(1);
+        inherit(entry, &before.marks, markers)
+    };
+    if !fit {
+        doubt(index, reported.carried(), entry.id(), Doubts::INCOMPLETE);
+    }
+}
+
+/// While the event waited on the ring, we may have added marks to the entry that it reports.
+fn keep_what_we_added(entry: &mut Entry, index: &Index) {
+    let known = index.get(entry.id());
+    if let Some(known) = known.filter(|known| known.execs == entry.execs) {
+        let reported = *entry;
+        entry.mark_count = 0;
+        entry.add_marks(&known.marks);
+        entry.add_marks(reported.carried());
     }
 }
 

@@ -139,16 +139,16 @@ impl Maps {
 
     /// Makes the record of a mark agree with its job. A record is needed while the job has a
     /// process or an owner, or may have a process that nobody knows of.
-    pub fn reconcile(&self, mark: MarkId, job: Option<&Job>) {
+    pub fn reconcile(&self, mark: MarkId, record: Option<MarkRecord>, job: Option<&Job>) {
         let needed =
             |job: &&Job| job.is_live() || job.live_owners().len() > 0 || job.doubts.incomplete != 0;
         let Some(job) = job.filter(needed) else {
-            if self.marks.remove(&mark) {
+            if record.is_some() && self.marks.remove(&mark) {
                 self.refund(mark.uid, 1);
             }
             return;
         };
-        if let Some(mut record) = self.marks.get(&mark) {
+        if let Some(mut record) = record {
             if record.doubts.union(job.doubts) != record.doubts {
                 record.doubts = record.doubts.union(job.doubts);
                 let _ = self.marks.set(&mark, &record, If::Present);

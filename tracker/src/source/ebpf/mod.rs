@@ -5,6 +5,7 @@ mod btf;
 mod complete;
 mod decode;
 pub mod follow;
+mod inherit;
 mod load;
 mod maps;
 mod offsets;
@@ -27,9 +28,10 @@ use super::markers::{Markers, random_secret};
 use super::platform::{self, Table};
 use super::scanner::Observer;
 use super::{Gap, Health, MapFill};
-use crate::common::{Counters, Entry, MarkId, Ownership, ProcessId};
+use crate::common::{Counters, Entry, MarkId, MarkRecord, Ownership, ProcessId};
 use crate::config::{Limits, Marker};
 use crate::index::{Event, Index, Process, Sighting};
+use inherit::Unexamined;
 use load::Programs;
 use maps::Maps;
 use pins::PinDirectory;
@@ -71,6 +73,9 @@ pub struct Probes {
     repair: Option<Repair>,
     /// The pids whose entry is missing or partial, and which a scan has to complete.
     incomplete: HashSet<u32>,
+    unexamined: Unexamined,
+    /// The marks whose records stay until the losses have been made up for.
+    unsettled: HashSet<MarkId>,
     rebuilds: u64,
     /// Ancestry is whole for processes born since.
     pub rebuilt_at: u64,
@@ -132,6 +137,8 @@ impl Probes {
                 new_markers,
             }),
             incomplete: HashSet::default(),
+            unexamined: Unexamined::default(),
+            unsettled: HashSet::default(),
             rebuilds: 0,
             rebuilt_at: 0,
             attached_at: platform::uptime(),
@@ -172,12 +179,13 @@ impl Probes {
             ring,
             maps,
             incomplete,
+            observer,
             ..
         } = self;
         let mut first_fork = None;
         let drained = ring.drain(|record| {
             first_fork = first_fork.or_else(|| decode::fork_time(record));
-            decode::apply(record, index, maps, incomplete)
+            decode::apply(record, index, maps, &observer.markers, incomplete)
         });
         if !drained {
             self.repair.get_or_insert_default();
@@ -225,6 +233,11 @@ impl Probes {
             }
         }
         self.complete(index).await;
+        if losses == self.repaired {
+            for mark in std::mem::take(&mut self.unsettled) {
+                self.reconcile(index, mark);
+            }
+        }
     }
 
     /// Brings these processes up to date from the map, which holds even if events were lost.
@@ -249,14 +262,15 @@ impl Probes {
         }
         self.complete(index).await;
         ids.iter()
+            .filter(|id| self.incomplete.contains(&id.pid) || self.unexamined.contains_key(id))
             .map(|id| id.pid)
-            .filter(|pid| self.incomplete.contains(pid))
             .collect()
     }
 
     /// Whether [`Self::catch_up`] has more to do than [`Self::drain`].
     pub fn needs_repair(&self) -> bool {
-        self.repair.is_some() || !self.incomplete.is_empty() || self.losses() != self.repaired
+        let is_whole = self.incomplete.is_empty() && self.unexamined.is_empty();
+        self.repair.is_some() || !is_whole || self.losses() != self.repaired
     }
 
     fn losses(&self) -> Losses {
@@ -277,8 +291,16 @@ impl Probes {
     }
 
     /// Frees or restores the record of a job that has changed.
-    pub fn reconcile(&self, index: &Index, mark: MarkId) {
-        self.maps.reconcile(mark, index.job(mark));
+    pub fn reconcile(&mut self, index: &Index, mark: MarkId) {
+        // The job may have members that the index has missed, and only its record says so.
+        let tells_of_a_loss = |record: &MarkRecord| {
+            (record.lost_events != 0 || record.doubts.incomplete != 0)
+                && self.losses() != self.repaired
+        };
+        match self.maps.marks.get(&mark) {
+            Some(record) if tells_of_a_loss(&record) => _ = self.unsettled.insert(mark),
+            record => self.maps.reconcile(mark, record, index.job(mark)),
+        }
     }
 
     /// Frees the record of an owner, unless the index is behind and the owner lives.

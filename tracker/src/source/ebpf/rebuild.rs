@@ -14,7 +14,7 @@ use crate::index::{Comm, Event, Index, Process, Sighting};
 use crate::source::platform;
 
 /// What has to be read from the process table because no probe saw it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Repair {
     /// The kernel skipped a run of a probe.
     pub after_skips: bool,
@@ -27,24 +27,24 @@ impl Probes {
         self.flush_diagnostics();
         let repair = self.repair.get_or_insert_default();
         repair.after_skips |= losses.skipped_runs != self.repaired.skipped_runs;
-        let after_skips = repair.after_skips;
+        // It stays due until the end, since a client that hangs up can cancel this call.
+        let (repair, after_skips) = (repair.clone(), repair.after_skips);
         let examine_all = after_skips || !repair.new_markers.is_empty();
         self.rebuilds += 1;
         self.rebuilt_at = platform::uptime();
         let unstored = self.read_processes(index, examine_all)?;
         self.read_marks(index)?;
-        let repair = self.repair.take().unwrap_or_default();
         if !examine_all {
+            self.repair = None;
             return Ok(());
         }
-        let stored: Vec<u32> = index
-            .processes()
-            .filter(|known| !known.has(Entry::UNSTORED))
-            .map(|known| known.id.pid)
-            .collect();
-        self.examine_again(index, &stored).await;
-        self.drain(index);
+        for known in index.processes() {
+            if !known.has(Entry::UNSTORED) {
+                self.unexamined.entry(known.id).or_default();
+            }
+        }
         self.complete(index).await;
+        self.repair = None;
 
         // A child whose fork was skipped, and that shows no mark, could be of any job.
         let is_stray = |pid: &u32| {
@@ -74,6 +74,10 @@ impl Probes {
                 doubts,
             });
             self.reconcile(index, mark);
+        }
+        if !self.unexamined.is_empty() {
+            // The next agent has to examine them too.
+            return Ok(());
         }
         let mut meta = self.maps.meta.only();
         meta.skipped_runs = losses.skipped_runs;

@@ -1,0 +1,91 @@
+//! Inheritance for the marks that the kernel could not copy, because the entry lacked them.
+
+use foldhash::HashMap;
+
+use crate::common::{Carried, Entry, FOREVER, ProcessId};
+use crate::index::{Index, Process};
+use crate::source::markers::Markers;
+
+/// The processes whose environment has to be read again, with the marks that each inherits first.
+pub type Unexamined = HashMap<ProcessId, Vec<Carried>>;
+
+/// Gives `entry` marks that it had before the exec that brought in its own, and applies the keep
+/// and the releases of that exec to them. Returns whether all fit.
+pub fn inherit(entry: &mut Entry, earlier: &[Carried], markers: &Markers) -> bool {
+    let own = *entry;
+    let is_later = |carried: &&Carried| find(earlier, carried).is_none();
+    entry.mark_count = 0;
+    let mut fit = true;
+    for mut carried in earlier.iter().copied() {
+        let marker = carried.mark.marker;
+        let mut later = own.carried().iter().filter(is_later);
+        if later.any(|later| later.mark.marker == marker) && markers.releases(marker) {
+            carried.keep(FOREVER, own.pid);
+        } else if carried.kept_until == 0 && own.keep.lifetime != 0 {
+            carried.keep(own.keep.until, own.keep.by);
+        }
+        fit &= entry.add_marks(&[carried]);
+    }
+    entry.add_marks(own.carried()) && fit
+}
+
+fn find<'a>(marks: &'a [Carried], wanted: &Carried) -> Option<&'a Carried> {
+    (marks.iter()).find(|carried| carried.mark.digest == wanted.mark.digest)
+}
+
+/// Whether `marks` is without this mark, or without its keep.
+fn lacks(marks: &[Carried], wanted: &Carried) -> bool {
+    find(marks, wanted).is_none_or(|found| found.kept_until == 0 && wanted.kept_until != 0)
+}
+
+/// What an exec brought in is not for the children that were born before it.
+#[derive(Clone, Copy)]
+pub enum Heirs {
+    All,
+    /// Those born since an exec that the probe could not examine in full.
+    OfPartialEntry,
+    /// Those born since we wrote an entry that an exec had overtaken.
+    OfStaleEntry,
+}
+
+/// The marks and keeps that we have added to an entry, and which its children still lack.
+pub struct Bequest {
+    from: ProcessId,
+    marks: Vec<Carried>,
+    added: Vec<Carried>,
+    heirs: Heirs,
+}
+
+impl Bequest {
+    pub fn new(before: Option<&Entry>, after: &Entry, heirs: Heirs) -> Option<Self> {
+        let had = before.map_or(&[][..], Entry::carried);
+        let added = after.carried().iter().filter(|carried| lacks(had, carried));
+        let added: Vec<Carried> = added.copied().collect();
+        (!added.is_empty()).then(|| Self {
+            from: after.id(),
+            marks: after.carried().to_vec(),
+            added,
+            heirs,
+        })
+    }
+
+    /// An heir's own environment may keep it, so it gets the marks only once that has been read.
+    pub fn hand_down(&self, index: &Index, since: u64, unexamined: &mut Unexamined) {
+        let is_due = |heir: &&Process| {
+            let is_heir = match self.heirs {
+                Heirs::All => true,
+                Heirs::OfPartialEntry => heir.has(Entry::PARTIAL),
+                Heirs::OfStaleEntry => !heir.has(Entry::SCANNED | Entry::UNSTORED),
+            };
+            is_heir && self.added.iter().any(|added| lacks(&heir.marks, added))
+        };
+        for heir in index.heirs(self.from, since).filter(is_due) {
+            // The marks that both have already give the added ones their place in the order.
+            let inherits = self
+                .marks
+                .iter()
+                .filter_map(|carried| find(&self.added, carried).or(find(&heir.marks, carried)));
+            unexamined.entry(heir.id).or_default().extend(inherits);
+        }
+    }
+}
