@@ -22,6 +22,15 @@ pub fn tests(suite: &mut Suite) {
     suite
         .test(adopting_across_a_restart_claims_no_lineage)
         .needs([Need::Bpf]);
+    suite
+        .test(a_new_marker_catches_a_process_that_hops_pids)
+        .needs([Need::Bpf]);
+    suite
+        .test(a_new_marker_displaces_no_mark)
+        .needs([Need::Bpf]);
+    suite
+        .test(a_reload_forgets_no_keep)
+        .needs([Need::Bpf, Need::Program("perl")]);
     let hanging = [Need::Bpf, Need::File("/dev/fuse")];
     suite
         .test(an_exec_during_start_up_counts)
@@ -196,7 +205,9 @@ fn a_fork_or_exec_during_a_reload_counts() {
 
 fn what_a_reload_could_not_read_stays_unknown() {
     let (agent, mark) = (Agent::start(Source::Ebpf), Mark::private());
-    let stuck = Stuck::start(&mark);
+    let child = "env -i $(command -v fixture) idle --ready child &";
+    let stuck = Stuck::after(child, &mark);
+    read_pid("child");
     reload(&agent, &mark, "");
     wait_until_followed(&agent, &mark);
     for _ in 0..20 {
@@ -208,8 +219,52 @@ fn what_a_reload_could_not_read_stays_unknown() {
     }
     let process = stuck.release();
     wait_until("its environment has been read", || {
-        agent.members(&mark) == [process.pid()]
+        agent.members(&mark) == process.left()
     });
+}
+
+fn a_new_marker_catches_a_process_that_hops_pids() {
+    let agent = Agent::start(Source::Ebpf);
+    for _ in 0..10 {
+        let (mark, ready) = (Mark::private(), fresh());
+        let hopper = Judge::finished(fixture(["hop", &ready]).mark(&mark));
+        let early = read_pid(ready);
+        wait_until("its line is longer than the index keeps", || {
+            hopper.left().iter().any(|&pid| pid.abs_diff(early) > 40)
+        });
+        reload(&agent, &mark, "");
+        wait_until_followed(&agent, &mark);
+        let outcome = agent.reap(&mark).json()["outcome"].take();
+        assert!(outcome != "clean" || hopper.is_empty());
+    }
+}
+
+fn a_new_marker_displaces_no_mark() {
+    let (agent, mark) = (Agent::start(Source::Ebpf), Mark::private());
+    let nested: Vec<Mark> = (0..16).map(|_| Mark::job()).collect();
+    let execs: String = (nested.iter().map(|job| format!("env -i {} ", job.arg()))).collect();
+    let execs = execs.replace("env ", "/usr/bin/env ");
+    let script = format!("{execs} $(command -v fixture) idle --ready innermost & wait");
+    let _shell = Judge::spawn(sh(script).mark(&mark));
+    let innermost = read_pid("innermost");
+    reload(&agent, &mark, "");
+    wait_until_followed(&agent, &mark);
+    for job in &nested {
+        assert_eq!(agent.members(job), [innermost]);
+    }
+    assert_eq!(agent.reap(&mark).json()["outcome"], "unknown");
+}
+
+fn a_reload_forgets_no_keep() {
+    let (agent, mark) = (Agent::start(Source::Ebpf), Mark::private());
+    let hides = r#"$0 = "w" x 100000; open F, ">kept"; print F "$$\n"; close F; sleep 600"#;
+    let kept = Judge::spawn(&mut sh(format!("TRACKER_KEEP=1 exec perl -e '{hides}'")));
+    let pid = read_pid("kept").to_string();
+    reload(&agent, &mark, "");
+    wait_until_followed(&agent, &mark);
+    let sweep = ["reap", "--yes", "--under", &pid];
+    agent.tracker(sweep).run().exits(0);
+    assert!(!kept.is_empty());
 }
 
 /// The maps do not hold the shell in between, so the new agent cannot tie the orphan to the root.

@@ -40,6 +40,8 @@ struct Node {
 pub struct Ancestry {
     nodes: HashMap<ProcessId, Node>,
     exited: BTreeSet<ProcessId>,
+    /// Lifts [`MAX_EXITED_IN_LINE`].
+    pub keeps_whole_lines: bool,
 }
 
 impl Ancestry {
@@ -82,7 +84,8 @@ impl Ancestry {
         self.exited.insert(id);
         // Keep the first of a long line, which tell how it began.
         let line = self.ancestors(id).take_while(|up| up.exited.is_some());
-        if line.take(MAX_EXITED_IN_LINE).count() == MAX_EXITED_IN_LINE {
+        let is_full = line.take(MAX_EXITED_IN_LINE).count() == MAX_EXITED_IN_LINE;
+        if is_full && !self.keeps_whole_lines {
             self.cut_out(id);
         }
         self.enforce_limit();

@@ -243,6 +243,12 @@ impl Index {
         })
     }
 
+    /// While this is on, a process that exits keeps its [`Self::heirs`], however long its line is.
+    #[cfg(target_os = "linux")]
+    pub fn keep_whole_lines(&mut self, on: bool) {
+        self.ancestry.keeps_whole_lines = on;
+    }
+
     /// Ancestors by birth, nearest first: all that are live, and the exited ones still remembered.
     pub fn ancestors(&self, id: ProcessId) -> impl Iterator<Item = Ancestor> {
         self.ancestry.ancestors(id)

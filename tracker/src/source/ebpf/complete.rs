@@ -12,7 +12,7 @@ use super::sys::If;
 use crate::common::{Carried, Doubts, Entry, ProcessId};
 use crate::index::{Event, Index, Process, Sighting};
 use crate::source::scanner::{self, Readings, derive, newborn};
-use crate::source::{Environment, Observation, platform};
+use crate::source::{Environment, Gap, Observation, platform};
 
 /// Each round takes in the children that the last round's processes had in the meantime.
 const MAX_ROUNDS: usize = 16;
@@ -30,6 +30,7 @@ impl Probes {
         for _ in 0..MAX_ROUNDS {
             let mut wanted = self.wanted(index);
             wanted.retain(|pid, _| !unread.contains(pid));
+            index.keep_whole_lines(!self.unexamined.is_empty());
             if wanted.is_empty() {
                 return;
             }
@@ -40,12 +41,18 @@ impl Probes {
             self.take_in(index, &wanted, readings, since);
         }
         // These fork or exec faster than we can hand marks down to them.
-        for (id, inherits) in self
-            .unexamined
-            .extract_if(|id, _| !unread.contains(&id.pid))
-        {
+        let is_outrun = |id: &ProcessId| !unread.contains(&id.pid);
+        let marked = |id: &_, inherits: &mut Vec<_>| is_outrun(id) && !inherits.is_empty();
+        for (id, inherits) in self.unexamined.extract_if(marked) {
             doubt(index, &inherits, id, Doubts::INCOMPLETE);
         }
+        // And these could be of any job of their users.
+        let unknown = self.unexamined.keys().filter(|id| is_outrun(id));
+        let users: HashSet<_> = unknown.map(|&id| Some(index.get(id)?.uid)).collect();
+        self.gaps.extend(users.into_iter().map(|uid| Gap {
+            uid,
+            cause: "a process changes its pid faster than its environment can be read".into(),
+        }));
     }
 
     fn wanted(&mut self, index: &Index) -> Wanted {
@@ -93,16 +100,18 @@ impl Probes {
                 (known.id, !known.has(Entry::UNSTORED))
             });
             let execs_then = wanted.get(&pid).copied().flatten();
+            let is_stuck = matches!(observation.environment, Environment::Stuck);
+            if is_stuck {
+                self.incomplete.insert(pid);
+            }
             match stored {
                 None if was_stored => left_unexamined.extend(self.unexamined.remove_entry(&id)),
                 // The reading may be of the program before.
                 Some(now) if execs_then.is_some_and(|then| then != now.execs) => {
                     self.incomplete.insert(pid);
                 }
+                Some(_) if is_stuck && self.unexamined.contains_key(&id) => {}
                 _ => {
-                    if matches!(observation.environment, Environment::Stuck) {
-                        self.incomplete.insert(pid);
-                    }
                     let inherits = self.unexamined.remove(&id);
                     let bequest = self.write_back(index, stored, inherits, observation);
                     if let Some(bequest) = bequest {
@@ -112,6 +121,8 @@ impl Probes {
                 }
             }
         }
+        let has_heirs = !(bequests.is_empty() && left_unexamined.is_empty());
+        index.keep_whole_lines(has_heirs || !self.unexamined.is_empty());
         self.drain(index);
         // A child that was born meanwhile has a copy of its parent's old entry.
         for bequest in bequests {
@@ -148,10 +159,16 @@ impl Probes {
         let known = current.or_else(|| index.get(id).map(Process::entry));
         let mut base = known.unwrap_or_else(|| newborn(index, observation, observation.ppid != 1));
         let inherits = inherits.unwrap_or_default();
+        let own = base;
         if !inherit(&mut base, &inherits, markers) {
+            base = own;
             doubt(index, &inherits, id, Doubts::INCOMPLETE);
         }
         let mut entry = derive(index, markers, base, observation);
+        if whole.is_some() && entry.keep.lifetime == 0 {
+            // The probe saw the environment before a title could overwrite it.
+            entry.keep = base.keep;
+        }
         entry.cgroup = base.cgroup * u64::from(known.is_some());
         entry.flags &= !Entry::UNSTORED;
         if matches!(observation.environment, Environment::Stuck) {

@@ -61,7 +61,8 @@ impl Bequest {
         let had = before.map_or(&[][..], Entry::carried);
         let added = after.carried().iter().filter(|carried| lacks(had, carried));
         let added: Vec<Carried> = added.copied().collect();
-        (!added.is_empty()).then(|| Self {
+        // Pid 1 is the parent of every orphan, whoever started it.
+        (!added.is_empty() && after.pid != 1).then(|| Self {
             from: after.id(),
             marks: after.carried().to_vec(),
             added,
@@ -87,5 +88,25 @@ impl Bequest {
                 .filter_map(|carried| find(&self.added, carried).or(find(&heir.marks, carried)));
             unexamined.entry(heir.id).or_default().extend(inherits);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    #[test]
+    fn pid_1_hands_nothing_down() {
+        let bequeaths = |pid| {
+            let mut entry = Entry {
+                pid,
+                ..Entry::zeroed()
+            };
+            entry.add_marks(&[Carried::zeroed()]);
+            Bequest::new(None, &entry, Heirs::All).is_some()
+        };
+        assert_eq!([1, 2].map(bequeaths), [false, true]);
     }
 }
