@@ -20,6 +20,9 @@ pub fn tests(suite: &mut Suite) {
     suite.test(unset_drops_variables);
     suite.test(a_report_that_cannot_be_written_is_a_failure);
     suite.per_source(pgid_counts_the_process_group);
+    suite
+        .per_source(pgid_counts_a_process_that_hops_pids)
+        .needs([Need::Program("perl")]);
 }
 
 /// Runs to the end of `tracker run` itself, whatever still holds its output.
@@ -146,6 +149,17 @@ fn pgid_counts_the_process_group(source: Source) {
     );
     drop(group);
     check().exits(0);
+}
+
+fn pgid_counts_a_process_that_hops_pids(source: Source) {
+    let agent = Agent::start(source);
+    let hops = "for (1..20000) { exit if fork; select undef, undef, undef, 0.0005 }";
+    let group = Judge::finished(&mut sh(format!("exec setsid perl -e '{hops}'")));
+    let params = json!({"marker": Mark::job().json(), "pgid": group.pid()});
+    for _ in 0..100 {
+        let outcome = agent.call("jobs.check", params.clone())["outcome"].take();
+        assert!(outcome != "clean" || group.is_empty());
+    }
 }
 
 /// An agent with a marker whose keep entry is `HOLD=1`, and which spares `sleep`.

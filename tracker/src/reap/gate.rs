@@ -5,6 +5,7 @@ use tokio::time::Instant;
 
 use super::{Backoff, FINAL_WAIT, Finished, Look, Reaper};
 use crate::protocol::{Reason, Verdict};
+use crate::source::platform;
 
 /// Walks of the process group, while each is undone by a fork.
 const MAX_GROUP_WALKS: usize = 16;
@@ -63,9 +64,9 @@ impl Reaper {
                 .filter(|process| asked.insert(process.id))
             {
                 match group_of(process.id.pid) {
-                    Some(found) if found == pgid => group.push(process.clone()),
-                    Some(_) => {}
-                    None => vanished = true,
+                    Some(found) if found != pgid => {}
+                    Some(_) if !platform::is_gone(process.id) => group.push(process.clone()),
+                    _ => vanished = true,
                 }
             }
             // One that vanished may have been in the group, and left a child that we have not seen.
@@ -86,15 +87,18 @@ impl Reaper {
             .iter()
             .chain(look.plan.left.iter().map(|(process, _)| process));
         let listed: foldhash::HashSet<_> = listed.map(|process| process.id).collect();
-        group.retain(|process| {
-            !listed.contains(&process.id) && !crate::source::platform::is_gone(process.id)
-        });
+        group.retain(|process| !listed.contains(&process.id));
         let (table, uid, before) = (self.facts.table(), self.options.uid, group.len());
+        if let Some(gap) = tracking.gap((uid != 0).then_some(uid))
+            && group_exists(pgid)
+        {
+            look.doubt.get_or_insert_with(|| gap.into());
+        }
         group.retain(|process| {
             uid == 0
                 || table
                     .credentials(process.id.pid)
-                    .is_ok_and(|found| found.may_be_signalled_by(uid))
+                    .map_or(process.uid == uid, |found| found.may_be_signalled_by(uid))
         });
         if group.len() < before {
             look.doubt.get_or_insert_with(|| {
