@@ -27,6 +27,9 @@ pub fn tests(suite: &mut Suite) {
     suite.per_source(run_is_killed);
     suite.per_source(protects_those_who_asked);
     suite
+        .per_source(a_caller_that_has_exited_is_refused)
+        .needs([Need::Program("perl")]);
+    suite
         .per_source(runs_with_the_rights_of_the_user_who_asked)
         .needs([Need::Root, Need::Program("setpriv")]);
     suite.test(works_with_no_agent);
@@ -206,6 +209,24 @@ fn protects_those_who_asked(source: Source) {
     assert!(askers.iter().all(|asker| !asker.is_empty()));
 }
 
+/// Its ancestors are no longer known, so they could not be protected.
+fn a_caller_that_has_exited_is_refused(source: Source) {
+    let (agent, mark) = (Agent::start(source), Mark::job());
+    let client = r#"use IO::Socket::UNIX; $| = 1;
+        $agent = IO::Socket::UNIX->new($ARGV[0]); $caller = $$;
+        print $agent qq({"jsonrpc":"2.0","id":1,"method":"daemon.ping"}\n); <$agent>;
+        exit if fork; select undef, undef, undef, 0.01 while getppid == $caller;
+        print $agent "$ARGV[1]\n"; print scalar <$agent>"#;
+    let request = json!({"jsonrpc": "2.0", "id": 2, "method": "jobs.reap", "params": {"marker": mark.json()}});
+    let mut shell = sh(r#"echo "$(perl -e "$0" "$1" "$2")""#);
+    shell
+        .arg(client)
+        .arg(agent.socket())
+        .arg(request.to_string());
+    let reply = Judge::capture(shell.mark(&mark)).output().exits(0).json();
+    assert!(reply["error"].to_string().contains("has exited"), "{reply}");
+}
+
 fn runs_with_the_rights_of_the_user_who_asked(source: Source) {
     let mut agent = Agent::with(source).start();
     let (alice, bob, mark) = (User::nth(0), User::nth(1), Mark::job());
@@ -265,9 +286,13 @@ fn a_threads_id_is_refused(source: Source) {
 }
 
 fn root_asks_before_a_users_job_begins(source: Source) {
-    let (agent, mark, owner) = (Agent::start(source), Mark::job(), owner());
-    schedule(&agent, &mark, owner.pid());
-    let job = job_of(User::nth(0), &mark);
-    drop(owner);
-    job.wait_empty();
+    let (agent, mark) = (Agent::start(source), Mark::job());
+    // The second time, the first user's ended job is remembered.
+    for user in [0, 1].map(User::nth) {
+        let owner = owner();
+        schedule(&agent, &mark, owner.pid());
+        let job = job_of(user, &mark);
+        drop(owner);
+        job.wait_empty();
+    }
 }

@@ -1,6 +1,6 @@
 //! `tracker hook claude` and `tracker hook codex`, under a shell that stands in for the assistant.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use tracker_tests::*;
 
@@ -47,6 +47,7 @@ pub fn tests(suite: &mut Suite) {
             .needs([Need::Bpf]);
         suite.row(a_bad_payload_is_an_error, assistant.name, assistant);
     }
+    suite.per_source(resuming_during_the_grace_calls_the_reap_off);
     suite.per_source(spares_shared_servers).needs([
         Need::Program("tmux"),
         Need::Program("ssh-agent"),
@@ -111,6 +112,27 @@ fn waits_for_the_last_owner(assistant: Assistant) {
     resumed.signal(resumed.pid(), Signal::KILL);
     first.wait_empty();
     resumed.wait_empty();
+}
+
+fn resuming_during_the_grace_calls_the_reap_off(source: Source) {
+    let (agent, assistant) = (Agent::start(source), ASSISTANTS[0]);
+    let mark = Mark::of(assistant.marker);
+    let (first, _) = assistant.end_session(&agent, &mark, "other");
+    let stubborn = "trap \"echo \\$$ > termed\" TERM; echo $$ > up; while :; do sleep 0.1; done";
+    let _left = Judge::finished(&mut sh(format!(
+        "{} sh -c '{stubborn}' 2> /dev/null &",
+        mark.arg()
+    )));
+    read_pid("up");
+    first.signal(first.pid(), Signal::KILL);
+    read_pid("termed");
+
+    let tool = format!("{} fixture idle --ready tool; :", mark.arg());
+    let resumed = Judge::spawn(Command::new("./claude").args(["-c", &tool]));
+    wait_until("the reap is over", || {
+        agent.call("daemon.status", json!({}))["pending_reaps"] == 0
+    });
+    assert_eq!(resumed.wait_left(2).len(), 2);
 }
 
 fn a_bad_payload_is_an_error(assistant: Assistant) {

@@ -1,5 +1,7 @@
 //! Spare rules: by executable, by cgroup, and the built-in `shared-servers`.
 
+use std::time::{Duration, Instant};
+
 use tracker_tests::*;
 
 use crate::deferred::let_the_agent_act;
@@ -27,6 +29,18 @@ pub fn tests(suite: &mut Suite) {
     suite
         .per_source(a_job_that_runs_inside_tmux_is_not_spared)
         .needs(servers);
+    suite
+        .test(a_restart_exposes_nothing_that_a_server_started)
+        .needs(servers)
+        .needs([Need::Bpf]);
+    suite
+        .test(a_server_does_not_age_its_job)
+        .needs(servers)
+        .needs([Need::Bpf]);
+    suite
+        .test(a_member_that_cannot_be_read_may_be_a_server)
+        .needs([Need::Bpf, Need::File("/dev/fuse")])
+        .exclusive();
     suite.per_source(by_executable);
     suite.per_source(by_cgroup).needs([Need::Cgroups]);
     suite.per_source(an_unknown_rule_is_refused);
@@ -108,6 +122,43 @@ fn a_job_that_runs_inside_tmux_is_not_spared(source: Source) {
     let (job, pane) = (read_pid("job"), read_pid("pane"));
     reap_sparing(&agent, &mark, "shared-servers").exits(0);
     assert!(!procfs::is_live(job) && procfs::is_live(pane));
+}
+
+fn a_restart_exposes_nothing_that_a_server_started() {
+    let (mut agent, mark) = (Agent::with(Source::Ebpf).pinned().start(), Mark::job());
+    let pane = r#"sh -c "fixture idle --ready detached &"; exec fixture idle --ready pane"#;
+    let _job = Judge::finished(sh(format!("{TMUX} '{pane}'; {LEAK}")).mark(&mark));
+    let [detached, _, leftover] = ["detached", "pane", "leftover"].map(read_pid);
+    agent.restart();
+    let report = reap_sparing(&agent, &mark, "shared-servers").json();
+    assert!(procfs::is_live(detached) && !procfs::is_live(leftover));
+    assert_eq!(report["outcome"], "unknown");
+    assert!(report["cause"].to_string().contains(&detached.to_string()));
+}
+
+fn a_server_does_not_age_its_job() {
+    let mark = Mark::private();
+    let keys = format!("{AT_ONCE}\nmax-age = \"2s\"");
+    let agent = Agent::with(Source::Ebpf)
+        .config(policy(&mark, &keys))
+        .start();
+    let job = job_with_servers(&mark);
+    job.wait_pid(read_pid("leftover"));
+    let_the_agent_act(&agent);
+    let began = Instant::now();
+    Judge::spawn(fixture(["idle"]).mark(&mark)).wait_empty();
+    assert!(began.elapsed() >= Duration::from_secs(2), "it was young");
+    assert_only_the_servers_are_left(&job);
+}
+
+fn a_member_that_cannot_be_read_may_be_a_server() {
+    let (agent, mark) = (Agent::start(Source::Ebpf), Mark::job());
+    let stuck = Stuck::after("fixture idle --ready child &", &mark);
+    read_pid("child");
+    let mut reap = agent.tracker(["reap", "--json", "--grace=0s", "--spare=shared-servers"]);
+    let report = reap.args(["--marker", &mark.arg()]).run().json();
+    assert_eq!(report["outcome"], "unknown");
+    assert_eq!(stuck.release().left().len(), 2);
 }
 
 fn by_executable(source: Source) {

@@ -1,6 +1,7 @@
 //! The state directory and the clock: history, reboots, corruption, a full disk and a stepped clock.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -20,6 +21,9 @@ pub fn tests(suite: &mut Suite) {
     suite.per_source(a_corrupt_state_directory);
     suite.test(an_unusable_state_directory);
     suite.per_source(a_full_state_directory).needs([Need::Root]);
+    suite
+        .test(a_reap_that_ends_on_a_full_disk_does_not_run_again)
+        .needs([Need::Root]);
     suite
         .test(a_stepped_wall_clock_changes_no_decision)
         .needs([Need::Bpf, Need::Program("faketime")]);
@@ -153,14 +157,44 @@ fn an_unusable_state_directory() {
         .exits(4);
 }
 
-fn a_full_state_directory(source: Source) {
+fn agent_on_a_small_disk(source: Source) -> Agent {
     let mut agent = Agent::with(source).prepare();
-    let state = agent.state_dir();
     sh(r#"mkdir "$0" && mount -t tmpfs -o size=2m,mode=700 none "$0""#)
-        .arg(&state)
+        .arg(agent.state_dir())
         .run()
         .exits(0);
     agent.launch();
+    agent
+}
+
+fn fill_the_disk(agent: &Agent) -> PathBuf {
+    let filler = agent.state_dir().join("filler");
+    fs::write(&filler, vec![0; 2 << 20]).expect_err("the file system fills up");
+    filler
+}
+
+fn a_reap_that_ends_on_a_full_disk_does_not_run_again() {
+    let mut agent = agent_on_a_small_disk(Source::Procfs);
+    let (mark, owner) = (Mark::job(), owner());
+    let job = Judge::idle(&mark);
+    schedule(&agent, &mark, owner.pid());
+    let filler = fill_the_disk(&agent);
+    drop(owner);
+    job.wait_empty();
+    wait_until("the reap is over", || {
+        agent.call("daemon.status", json!({}))["pending_reaps"] == 0
+    });
+    fs::remove_file(filler).unwrap();
+    let_the_agent_act(&agent);
+
+    let next = Judge::idle(&mark);
+    agent.restart();
+    let_the_agent_act(&agent);
+    assert!(!next.is_empty());
+}
+
+fn a_full_state_directory(source: Source) {
+    let mut agent = agent_on_a_small_disk(source);
     let (owner, mut acknowledged) = (owner(), Vec::new());
     let mut ask = |agent: &Agent| {
         let mark = Mark::job();
@@ -174,14 +208,14 @@ fn a_full_state_directory(source: Source) {
     };
     assert!(ask(&agent).is_none());
 
-    fs::write(state.join("filler"), vec![0; 2 << 20]).expect_err("the file system fills up");
+    let filler = fill_the_disk(&agent);
     let refusal = (0..200)
         .find_map(|_| ask(&agent))
         .expect("the database runs out of room");
     refusal.exits(3).says("full");
     assert_immediate_reaps_work(&agent);
 
-    fs::remove_file(state.join("filler")).unwrap();
+    fs::remove_file(filler).unwrap();
     assert!(ask(&agent).is_none(), "it recovers once there is room");
     agent.restart();
     drop(owner);

@@ -62,11 +62,19 @@ impl Service {
             .collect()
     }
 
-    pub fn protection_for(&self, tracking: &TrackingGuard, caller: Caller) -> Protection {
-        let process = caller.process(&tracking.index);
-        process
-            .map(|process| Protection::of_caller(&tracking.index, self.facts.table(), process.id))
-            .unwrap_or_default()
+    pub fn protection_for(
+        &self,
+        tracking: &TrackingGuard,
+        caller: Caller,
+    ) -> Result<Protection, RpcError> {
+        let index = &tracking.index;
+        match caller.process(index) {
+            Some(process) => Ok(Protection::of_caller(index, self.facts.table(), process.id)),
+            None if tracking.may_have_missed(caller.pid) => Ok(Protection::default()),
+            None => Err(RpcError::params(
+                "the process that connected has exited, so its ancestors cannot be protected: connect again",
+            )),
+        }
     }
 
     /// An order for the job that the caller means, once its spawns have got through their execs.
@@ -95,7 +103,7 @@ impl Service {
                 uid: mark.uid,
             }),
             options,
-            protection: self.protection_for(&tracking, caller),
+            protection: self.protection_for(&tracking, caller)?,
             trigger: Trigger::Request,
             doubt: spawning.map(|pid| {
                 format!("pid {pid} has not got through its exec, and may be about to join the job")
@@ -126,7 +134,7 @@ impl Service {
             target: Target::Under(root.id),
             job: None,
             options,
-            protection: self.protection_for(&tracking, caller),
+            protection: self.protection_for(&tracking, caller)?,
             trigger: Trigger::Request,
             doubt: None,
             current: true,

@@ -31,10 +31,13 @@ enum Ground {
     Aging(ProcessId),
 }
 
+/// Times are nanoseconds since boot.
+#[derive(Clone, Copy)]
 struct Candidate {
     ground: Ground,
-    /// Nanoseconds since boot.
     due: u64,
+    /// Before this, only its age can make the job due.
+    delay_ends: u64,
 }
 
 /// The job's oldest unkept process, whose age is the job's.
@@ -65,12 +68,14 @@ fn candidate(index: &Index, mark: MarkId, policy: &Policy, now: u64) -> Option<C
         OwnerState::Alive => Some(Candidate {
             ground: Ground::Aging(oldest),
             due: too_old_at?,
+            delay_ends: u64::MAX,
         }),
         OwnerState::Exited => {
-            let due = (now + policy.delay.as_nanos() as u64).min(too_old_at.unwrap_or(u64::MAX));
+            let delay_ends = now + policy.delay.as_nanos() as u64;
             Some(Candidate {
                 ground: Ground::Orphaned(job.exited_owner),
-                due,
+                due: delay_ends.min(too_old_at.unwrap_or(u64::MAX)),
+                delay_ends,
             })
         }
     }
@@ -106,7 +111,7 @@ impl Service {
                         .unwrap_or(found);
                     if found.due <= now {
                         found.due = now + AGAIN;
-                        tokio::spawn(self.clone().enforce(mark, found.ground));
+                        tokio::spawn(self.clone().enforce(mark, found));
                     }
                     next = next.min(found.due);
                     candidates.insert(mark, found);
@@ -122,23 +127,30 @@ impl Service {
         }
     }
 
-    async fn enforce(self: Arc<Self>, mark: MarkId, ground: Ground) {
-        loop {
-            match self.try_to_enforce(mark, ground).await {
-                Err(error) if error.code == RpcError::LIMIT => {
-                    tokio::time::sleep(Duration::from_secs(5)).await
+    /// Goes on until the candidate is next due, or a reload makes it so.
+    async fn enforce(self: Arc<Self>, mark: MarkId, found: Candidate) {
+        let config = self.config();
+        while Arc::ptr_eq(&config, &self.config()) {
+            let wait = match self.try_to_enforce(mark, found).await {
+                Ok(Some(later)) if later < found.due => {
+                    Duration::from_nanos(later.saturating_sub(platform::uptime())).max(REST)
                 }
+                Ok(_) => return,
+                Err(error) if error.code == RpcError::LIMIT => Duration::from_secs(5),
                 Err(error) => return tracing::error!("an automatic reap failed: {error}"),
-                Ok(()) => return,
-            }
+            };
+            tokio::time::sleep(wait).await;
         }
     }
 
+    /// Returns when to try again, if only spared processes have reached the maximum age.
     async fn try_to_enforce(
         self: &Arc<Self>,
         mark: MarkId,
-        ground: Ground,
-    ) -> Result<(), RpcError> {
+        Candidate {
+            ground, delay_ends, ..
+        }: Candidate,
+    ) -> Result<Option<u64>, RpcError> {
         // The pass that found the candidate looked at an index that may have been behind.
         let (tracking, config) = (self.tracking.current(Some(mark)).await, self.config());
         if let Some(cause) = tracking.gap(Some(mark.uid)) {
@@ -148,12 +160,12 @@ impl Service {
             policy_of(&config, &tracking, mark),
             Job::of(&tracking, mark),
         ) else {
-            return Ok(());
+            return Ok(None);
         };
         if candidate(&tracking.index, mark, policy, platform::uptime())
             .is_none_or(|found| found.ground != ground)
         {
-            return Ok(());
+            return Ok(None);
         }
         drop(tracking);
         let (trigger, extent) = match ground {
@@ -178,6 +190,15 @@ impl Service {
             doubt: None,
             current: true,
         };
+        let now = platform::uptime();
+        if let Some(max_age) = policy.max_age.filter(|_| now < delay_ends) {
+            let look = self.reaper(&order).0.look().await;
+            let born = look.plan.stop.first().map_or(now, |oldest| oldest.id.start);
+            let too_old_at = born + max_age.as_nanos() as u64;
+            if too_old_at > now {
+                return Ok(Some(too_old_at.min(delay_ends)));
+            }
+        }
         if policy.auto_reap == AutoReap::Report {
             self.record(
                 order.subject(),
@@ -185,9 +206,9 @@ impl Service {
                 true,
             )
             .await;
-            return Ok(());
+            return Ok(None);
         }
-        self.carry_out(order).await.map(drop)
+        self.carry_out(order).await.map(|_| None)
     }
 }
 

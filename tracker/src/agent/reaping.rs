@@ -108,6 +108,7 @@ impl Service {
         let reaper = Reaper::new(
             order.tracking.clone(),
             self.facts.clone(),
+            self.config(),
             order.target,
             order.options.clone(),
             protection.clone(),

@@ -41,7 +41,7 @@ impl Service {
                 cause: Some(cause.into()),
             });
         }
-        let (now, protection) = (platform::uptime(), self.protection_for(&tracking, caller));
+        let (now, protection) = (platform::uptime(), self.protection_for(&tracking, caller)?);
         let (mut orders, mut skipped) = (Vec::new(), Vec::new());
         for (mark, state) in tracking
             .index

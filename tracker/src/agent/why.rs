@@ -178,7 +178,7 @@ impl Service {
                 extent: Extent::Whole,
             },
             job: Some(job),
-            protection: self.protection_for(&tracking, caller),
+            protection: self.protection_for(&tracking, caller)?,
             trigger: Trigger::Request,
             doubt: None,
             current: true,

@@ -249,6 +249,13 @@ impl Index {
         self.ancestry.keeps_whole_lines = on;
     }
 
+    /// The live parents of the job's members that are not members themselves.
+    pub fn launchers(&self, mark: MarkId) -> impl Iterator<Item = &Process> {
+        self.members(mark)
+            .filter_map(|member| self.get(member.parent))
+            .filter(move |parent| parent.carried(mark).is_none())
+    }
+
     /// Ancestors by birth, nearest first: all that are live, and the exited ones still remembered.
     pub fn ancestors(&self, id: ProcessId) -> impl Iterator<Item = Ancestor> {
         self.ancestry.ancestors(id)

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use super::plan::{Plan, Rules};
-use super::{Extent, Finished, Reaper, Target};
-use crate::common::{FOREVER, MarkId};
+use super::plan::{Plan, Rules, is_at_or_under};
+use super::{Extent, Finished, Reaper, Target, has_owner};
+use crate::common::{FOREVER, MarkId, ProcessId};
 use crate::index::{Index, Process};
 use crate::protocol::{Basis, Left, Outcome, Reason, Verdict};
 use crate::source::{Tracking, platform};
@@ -82,19 +82,25 @@ impl Reaper {
                 .is_some_and(|mark| process.carried(mark).is_some())
                 && (include_kept || !target.keeps(process, now))
         });
-        let called_off = self.options.extent == Extent::WhileOrphaned
-            && target
-                .mark()
-                .and_then(|mark| tracking.index.job(mark))
-                .is_some_and(|job| job.live_owners().len() > 0);
+        let orphan = (target.mark()).filter(|_| self.options.extent == Extent::WhileOrphaned);
+        let mut called_off = false;
+        if let Some(mark) = orphan {
+            (tracking, called_off) = has_owner(tracking, mark, &self.facts, &self.config).await;
+        }
+        if called_off {
+            members.clear();
+        }
         let doubt = called_off
             .then(|| "the job has an owner again, so the reap was called off".into())
             .or(doubt);
         let mut unread = Vec::new();
         if !self.options.spare.is_empty() && !members.is_empty() {
             drop(tracking);
-            unread = self.match_spare_rules(&mut members).await;
+            let hung;
+            (unread, hung) = self.match_spare_rules(&mut members).await;
             tracking = shared.lock().await;
+            let may_be_spared = |member: &mut _| is_at_or_under(&tracking.index, member, &hung);
+            unread.extend(members.extract_if(.., may_be_spared));
         }
         if !members.is_empty() {
             self.protection()
@@ -145,10 +151,14 @@ impl Reaper {
         members
     }
 
-    /// Takes the members that could not be read out of `members`, and returns them.
-    async fn match_spare_rules(&mut self, members: &mut Vec<Process>) -> Vec<Process> {
+    /// Takes the members that could not be read out of `members`, and returns them. Also returns
+    /// those that might match if their command lines did not hang.
+    async fn match_spare_rules(
+        &mut self,
+        members: &mut Vec<Process>,
+    ) -> (Vec<Process>, HashSet<ProcessId>) {
         let facts = self.facts.of(members, Duration::from_millis(100)).await;
-        let mut unread = Vec::new();
+        let (mut unread, mut hung) = (Vec::new(), HashSet::default());
         for (process, fact) in std::mem::take(members).into_iter().zip(facts) {
             let Some(fact) = fact else {
                 unread.push(process);
@@ -161,10 +171,12 @@ impl Reaper {
                 .any(|rule| rule.matches(&fact.details))
             {
                 self.spared.insert(process.id);
+            } else if fact.hung && !self.spared.contains(&process.id) {
+                hung.insert(process.id);
             }
             members.push(process);
         }
-        unread
+        (unread, hung)
     }
 
     pub(super) fn note_name(&mut self, process: &Process) {
@@ -220,7 +232,10 @@ impl Reaper {
             .unread
             .first()
             .map(|process| format!("pid {} could not be read", process.id.pid));
-        let doubt = look.doubt.or(unread).or(self.doubt.take());
+        let uncertain = look.plan.uncertain.map(|ProcessId { pid, .. }| {
+            format!("pid {pid} was left, since a spared process may have started it")
+        });
+        let doubt = look.doubt.or(unread).or(uncertain).or(self.doubt.take());
         let outcome = match (survivors.is_empty(), &doubt) {
             (false, _) => Outcome::Survivors,
             (true, Some(_)) => Outcome::Unknown,

@@ -6,6 +6,7 @@
 mod execute;
 mod gate;
 mod look;
+mod owner;
 pub mod plan;
 mod protection;
 mod settle;
@@ -18,11 +19,13 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use crate::common::{MarkId, ProcessId};
+use crate::config::Config;
 use crate::index::{Comm, Index, Process};
 use crate::protocol::Verdict;
 use crate::source::SharedTracking;
 use crate::source::facts::Facts;
 pub use look::{Look, basis_of};
+pub use owner::{first_assistant, has_owner};
 pub use protection::Protection;
 pub use settle::await_spawns;
 pub use spare::{SHARED_SERVERS, SpareRule};
@@ -110,6 +113,7 @@ impl Extent {
 pub struct Reaper {
     tracking: SharedTracking,
     facts: Arc<Facts>,
+    config: Arc<Config>,
     target: Target,
     options: Options,
     /// Shared, because a reap that joins this one brings its own caller.
@@ -138,6 +142,7 @@ impl Reaper {
     pub fn new(
         tracking: SharedTracking,
         facts: Arc<Facts>,
+        config: Arc<Config>,
         target: Target,
         options: Options,
         protection: Arc<std::sync::Mutex<Protection>>,
@@ -146,6 +151,7 @@ impl Reaper {
         Self {
             tracking,
             facts,
+            config,
             target,
             options,
             protection,

@@ -22,15 +22,13 @@ pub struct Plan {
     /// Parents first, so that none restarts a child that it sees die.
     pub stop: Vec<Process>,
     pub left: Vec<(Process, Reason)>,
+    /// A member that is left only because a spared one may have started it.
+    pub uncertain: Option<ProcessId>,
 }
 
 impl Rules<'_> {
     /// Why a member is left alone, if it is.
     pub fn reason_to_leave(&self, index: &Index, process: &Process) -> Option<Reason> {
-        let line = || {
-            std::iter::once(process.id)
-                .chain(index.ancestors(process.id).map(|ancestor| ancestor.id))
-        };
         if process.id.pid == 1
             || process.has(Entry::KERNEL_THREAD)
             || self.protection.covers(process.id)
@@ -38,11 +36,29 @@ impl Rules<'_> {
             Some(Reason::Protected)
         } else if !self.include_kept && self.target.keeps(process, self.now) {
             Some(Reason::Kept)
-        } else if !self.spared.is_empty() && line().any(|id| self.spared.contains(&id)) {
+        } else if is_at_or_under(index, process, self.spared) || self.may_be_spared(index, process)
+        {
             Some(Reason::Spared)
         } else {
             None
         }
+    }
+
+    /// An agent does not know the ancestors that exited before it began. A line that breaks off
+    /// inside the job, later than the birth of a spared member, may lead to that member.
+    fn may_be_spared(&self, index: &Index, process: &Process) -> bool {
+        let Some(mark) = self.target.mark().filter(|_| !self.spared.is_empty()) else {
+            return false;
+        };
+        let mut first_known = process.parent;
+        for ancestor in index.ancestors(process.id) {
+            first_known = match index.get(ancestor.id) {
+                Some(live) if live.carried(mark).is_none() => return false,
+                Some(live) => live.parent,
+                None => ancestor.id,
+            };
+        }
+        first_known.pid != 0 && self.spared.iter().any(|id| id.start <= first_known.start)
     }
 
     pub fn plan(&self, index: &Index, members: Vec<Process>) -> Plan {
@@ -53,6 +69,10 @@ impl Rules<'_> {
                 None => plan.stop.push(process),
             }
         }
+        let is_uncertain = |(process, reason): &&(Process, Reason)| {
+            *reason == Reason::Spared && !is_at_or_under(index, process, self.spared)
+        };
+        plan.uncertain = plan.left.iter().find(is_uncertain).map(|(left, _)| left.id);
         // A scan gives a parent and its child one start time, and pids wrap.
         let depth = |id: ProcessId| {
             index
@@ -64,6 +84,12 @@ impl Rules<'_> {
             .sort_by_cached_key(|process| (process.id.start, depth(process.id), process.id.pid));
         plan
     }
+}
+
+pub fn is_at_or_under(index: &Index, process: &Process, roots: &HashSet<ProcessId>) -> bool {
+    let ancestors = index.ancestors(process.id).map(|ancestor| ancestor.id);
+    let mut line = std::iter::once(process.id).chain(ancestors);
+    !roots.is_empty() && line.any(|id| roots.contains(&id))
 }
 
 #[cfg(test)]

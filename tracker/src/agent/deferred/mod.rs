@@ -14,13 +14,12 @@ use super::caller::no_such_process;
 use super::quota::Permit;
 use super::reaping::Order;
 use super::{Caller, Service, locked};
-use crate::common::{NANOS_PER_TENTH, ProcessId};
+use crate::common::{MarkId, NANOS_PER_TENTH, ProcessId};
 use crate::index::{OwnerState, Process};
 use crate::protocol::time::WallClock;
 use crate::protocol::{Basis, Outcome, PendingReap, ReapParams, RpcError, Trigger, Verdict};
-use crate::reap::{Extent, Target, basis_of};
-use crate::source::facts::FRESH;
-use crate::source::platform::{self, Handle};
+use crate::reap::{Extent, Target, basis_of, first_assistant};
+use crate::source::platform;
 use record::Record;
 
 /// The owners that one reap names. It also waits for any that the index knows of.
@@ -37,6 +36,8 @@ struct Pending {
 #[derive(Default)]
 pub struct Deferred {
     pending: Mutex<BTreeMap<i64, Pending>>,
+    /// The finished reaps that the store has failed to drop, and which the next agent would run.
+    finished: Mutex<BTreeSet<i64>>,
     /// Changes when a reap is added or has finished.
     changes: watch::Sender<()>,
     /// The ids of a service that has no store.
@@ -79,14 +80,7 @@ impl Service {
                     "{pid} is the id of a thread: give the pid of its process"
                 )));
             }
-            let is_hidden = || {
-                Handle::open(ProcessId::new(pid, 0))
-                    .map_or(true, |found| found.is_some_and(|found| !found.has_ended()))
-            };
-            if awaited.is_empty()
-                && (!tracking.has_probes() || tracking.gap(None).is_some())
-                && is_hidden()
-            {
+            if tracking.may_have_missed(pid) {
                 return Err(RpcError::params(format!(
                     "pid {pid} cannot be read, so its exit cannot be waited for"
                 )));
@@ -96,7 +90,10 @@ impl Service {
             order.trigger = Trigger::Detach;
         }
         // Root may ask before the job has begun, and so before it is known whose it is.
-        let is_unborn = |mark| tracking.index.job(mark).is_none();
+        let is_unborn = |mark: MarkId| {
+            let job = tracking.index.job(mark);
+            job.is_none_or(|job| mark.uid != caller.uid && !job.is_live())
+        };
         let any_user =
             caller.is_root() && params.uid.is_none() && order.target.mark().is_some_and(is_unborn);
         let members: Vec<Process> = match order.target {
@@ -128,7 +125,8 @@ impl Service {
                     .collect();
                 drop(tracking);
                 // The assistant that runs a hook for a job is certainly one of its owners.
-                let Some(assistant) = self.first_assistant(&line).await else {
+                let Some(assistant) = first_assistant(&line, &self.facts, &self.config()).await
+                else {
                     let cause =
                         Some("the job's owner is not known, so no reap was scheduled".into());
                     return Ok(Verdict {
@@ -144,17 +142,6 @@ impl Service {
         self.acknowledge(order, &awaited, any_user, basis).await
     }
 
-    async fn first_assistant(&self, processes: &[Process]) -> Option<ProcessId> {
-        let (facts, config) = (self.facts.of(processes, FRESH).await, self.config());
-        let is_assistant =
-            |fact: &Arc<crate::source::facts::Fact>| fact.assistant(config.assistants()).is_some();
-        processes
-            .iter()
-            .zip(facts)
-            .find(|(_, fact)| fact.as_ref().is_some_and(is_assistant))
-            .map(|(process, _)| process.id)
-    }
-
     async fn acknowledge(
         self: &Arc<Self>,
         mut order: Order,
@@ -164,7 +151,9 @@ impl Service {
     ) -> Result<Verdict, RpcError> {
         let (now, pending) = (awaited.is_empty(), Verdict::bare(Outcome::Pending, basis));
         let mut record = Record::of(&order, awaited, 0);
-        record.any_user = any_user;
+        if any_user {
+            record.leave_user_open();
+        }
         let id = self.remember(record, now).await?;
         if !now {
             return Ok(pending);
@@ -258,12 +247,25 @@ impl Service {
     }
 
     async fn forget(&self, id: i64) {
-        // If this fails, the next agent runs the reap once more.
-        if let Some(store) = &self.store {
-            let _ = store.remove_pending(id).await;
-        }
+        locked(&self.deferred.finished).insert(id);
+        self.drop_finished().await;
         locked(&self.deferred.pending).remove(&id);
         self.deferred.changes.send_replace(());
+    }
+
+    /// Returns whether the store now holds no finished reap.
+    async fn drop_finished(&self) -> bool {
+        loop {
+            let Some(id) = locked(&self.deferred.finished).pop_first() else {
+                return true;
+            };
+            if let Some(store) = &self.store
+                && store.remove_pending(id).await.is_err()
+            {
+                locked(&self.deferred.finished).insert(id);
+                return false;
+            }
+        }
     }
 
     /// Takes up the reaps that an earlier agent acknowledged.

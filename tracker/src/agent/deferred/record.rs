@@ -29,7 +29,7 @@ pub struct Record {
     awaited: Vec<(u32, u64)>,
     pub not_before: u64,
     /// Root named no user, and nobody had the job yet.
-    pub any_user: bool,
+    any_user: bool,
 }
 
 fn stored(id: ProcessId) -> (u32, u64) {
@@ -61,6 +61,14 @@ impl Record {
             awaited: awaited.iter().copied().map(stored).collect(),
             not_before,
             any_user: false,
+        }
+    }
+
+    /// Whose job is meant is then decided when the reap is due.
+    pub fn leave_user_open(&mut self) {
+        self.any_user = true;
+        if let Some(job) = &mut self.job {
+            job.uid = self.uid;
         }
     }
 

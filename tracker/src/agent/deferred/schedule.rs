@@ -7,13 +7,13 @@ use super::Record;
 use crate::agent::processes::EXIT_POLL;
 use crate::agent::reaping::Order;
 use crate::agent::{Service, locked};
-use crate::index::{OwnerState, Process};
 use crate::protocol::{RpcError, Trigger};
+use crate::reap::has_owner;
 use crate::source::{Tracking, platform};
 
 /// The least time between two passes over the pending reaps.
 const REST: Duration = Duration::from_millis(10);
-/// When a reap that was due could not start.
+/// When a reap that was due could not start, or a finished one could not be dropped.
 const RETRY: Duration = Duration::from_secs(1);
 /// Timers do not count a suspend, and deadlines do.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -26,10 +26,11 @@ impl Service {
             self.tracking.lock().await.watch(),
         );
         loop {
-            let tracking = self.tracking.lock().await;
             additions.mark_unchanged();
+            let mut wait = (!self.drop_finished().await).then_some(RETRY);
+            let tracking = self.tracking.lock().await;
             exits.mark_unchanged();
-            let (now, mut wait, mut due) = (platform::uptime(), None::<Duration>, Vec::new());
+            let (now, mut due) = (platform::uptime(), Vec::new());
             for (&id, pending) in locked(&self.deferred.pending)
                 .iter_mut()
                 .filter(|(_, pending)| !pending.running)
@@ -98,23 +99,8 @@ impl Service {
         else {
             return true;
         };
-        let index = &tracking.index;
-        if index
-            .job(mark)
-            .is_none_or(|job| job.owner_state() != OwnerState::Unknown)
-        {
-            return true;
-        }
-        // Its other owners are not on record, but one that still runs a member shows as its parent.
-        let parents = index
-            .members(mark)
-            .filter_map(|member| index.get(member.parent));
-        let launchers: Vec<Process> = parents
-            .filter(|parent| parent.carried(mark).is_none())
-            .cloned()
-            .collect();
-        drop(tracking);
-        self.first_assistant(&launchers).await.is_none()
+        let (_, is_owned) = has_owner(tracking, mark, &self.facts, &self.config()).await;
+        !is_owned
     }
 }
 
@@ -126,7 +112,7 @@ fn is_awaiting(tracking: &Tracking, record: &Record) -> bool {
             !platform::is_gone(id)
         }
     };
-    let has_owner = || {
+    let is_owned = || {
         let job = record.job.as_ref()?;
         let job = tracking
             .index
@@ -134,5 +120,5 @@ fn is_awaiting(tracking: &Tracking, record: &Record) -> bool {
         Some(job.live_owners().len() > 0)
     };
     record.awaited().any(lives)
-        || (record.trigger == Trigger::WhenOrphaned && has_owner() == Some(true))
+        || (record.trigger == Trigger::WhenOrphaned && is_owned() == Some(true))
 }
