@@ -129,6 +129,8 @@ fn a_restart_exposes_nothing_that_a_server_started() {
     let pane = r#"sh -c "fixture idle --ready detached &"; exec fixture idle --ready pane"#;
     let _job = Judge::finished(sh(format!("{TMUX} '{pane}'; {LEAK}")).mark(&mark));
     let [detached, _, leftover] = ["detached", "pane", "leftover"].map(read_pid);
+    // This empties the ring, from which the next agent would learn the whole line.
+    assert!(agent.members(&mark).contains(&detached));
     agent.restart();
     let report = reap_sparing(&agent, &mark, "shared-servers").json();
     assert!(procfs::is_live(detached) && !procfs::is_live(leftover));
