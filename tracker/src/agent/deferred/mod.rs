@@ -7,6 +7,7 @@ mod schedule;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
@@ -26,6 +27,8 @@ use record::Record;
 const MAX_AWAITED: usize = 64;
 /// The keep deadlines that one reap schedules. Each of those reaps schedules the next ones.
 const MAX_DEADLINES: usize = 8;
+/// When a reap that was due could not start, or a finished one could not be dropped.
+const RETRY: Duration = Duration::from_secs(1);
 
 struct Pending {
     record: Arc<Record>,
@@ -36,8 +39,6 @@ struct Pending {
 #[derive(Default)]
 pub struct Deferred {
     pending: Mutex<BTreeMap<i64, Pending>>,
-    /// The finished reaps that the store has failed to drop, and which the next agent would run.
-    finished: Mutex<BTreeSet<i64>>,
     /// Changes when a reap is added or has finished.
     changes: watch::Sender<()>,
     /// The ids of a service that has no store.
@@ -246,30 +247,30 @@ impl Service {
         Ok(id)
     }
 
-    async fn forget(&self, id: i64) {
-        locked(&self.deferred.finished).insert(id);
-        self.drop_finished().await;
+    async fn forget(self: &Arc<Self>, id: i64) {
+        if !self.unstore(id).await {
+            // For as long as it is stored, the next agent would run it once more.
+            let service = self.clone();
+            tokio::spawn(async move {
+                while !service.unstore(id).await {
+                    tokio::time::sleep(RETRY).await;
+                }
+            });
+        }
         locked(&self.deferred.pending).remove(&id);
         self.deferred.changes.send_replace(());
     }
 
-    /// Returns whether the store now holds no finished reap.
-    async fn drop_finished(&self) -> bool {
-        loop {
-            let Some(id) = locked(&self.deferred.finished).pop_first() else {
-                return true;
-            };
-            if let Some(store) = &self.store
-                && store.remove_pending(id).await.is_err()
-            {
-                locked(&self.deferred.finished).insert(id);
-                return false;
-            }
+    /// Returns whether the store no longer holds the reap.
+    async fn unstore(&self, id: i64) -> bool {
+        match &self.store {
+            Some(store) => store.remove_pending(id).await.is_ok(),
+            None => true,
         }
     }
 
     /// Takes up the reaps that an earlier agent acknowledged.
-    pub async fn restore_deferred(&self) {
+    pub async fn restore_deferred(self: &Arc<Self>) {
         let Some(store) = &self.store else { return };
         for row in store.pending().await.unwrap_or_default() {
             match serde_json::from_str::<Record>(&row.record) {
@@ -301,7 +302,7 @@ impl Service {
     }
 
     /// No acknowledged reap is dropped in silence.
-    async fn abandon(&self, id: i64, record: &Record, cause: String) {
+    async fn abandon(self: &Arc<Self>, id: i64, record: &Record, cause: String) {
         self.record(
             record.subject(),
             &Verdict {

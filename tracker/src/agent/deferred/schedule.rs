@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Record;
+use super::{RETRY, Record};
 use crate::agent::processes::EXIT_POLL;
 use crate::agent::reaping::Order;
 use crate::agent::{Service, locked};
@@ -13,8 +13,6 @@ use crate::source::{Tracking, platform};
 
 /// The least time between two passes over the pending reaps.
 const REST: Duration = Duration::from_millis(10);
-/// When a reap that was due could not start, or a finished one could not be dropped.
-const RETRY: Duration = Duration::from_secs(1);
 /// Timers do not count a suspend, and deadlines do.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -26,11 +24,10 @@ impl Service {
             self.tracking.lock().await.watch(),
         );
         loop {
-            additions.mark_unchanged();
-            let mut wait = (!self.drop_finished().await).then_some(RETRY);
             let tracking = self.tracking.lock().await;
+            additions.mark_unchanged();
             exits.mark_unchanged();
-            let (now, mut due) = (platform::uptime(), Vec::new());
+            let (now, mut wait, mut due) = (platform::uptime(), None::<Duration>, Vec::new());
             for (&id, pending) in locked(&self.deferred.pending)
                 .iter_mut()
                 .filter(|(_, pending)| !pending.running)
