@@ -201,7 +201,7 @@ fn protects_those_who_asked(source: Source) {
         asker
     });
     let other = Judge::idle(&mark);
-    assert_eq!(agent.call("daemon.status", json!({}))["pending_reaps"], 1);
+    assert_eq!(agent.pending_reaps(), 1);
     agent.restart();
     drop(owner);
     other.wait_empty();

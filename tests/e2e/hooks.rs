@@ -129,9 +129,7 @@ fn resuming_during_the_grace_calls_the_reap_off(source: Source) {
 
     let tool = format!("{} fixture idle --ready tool; :", mark.arg());
     let resumed = Judge::spawn(Command::new("./claude").args(["-c", &tool]));
-    wait_until("the reap is over", || {
-        agent.call("daemon.status", json!({}))["pending_reaps"] == 0
-    });
+    wait_until("the reap is over", || agent.pending_reaps() == 0);
     assert_eq!(resumed.wait_left(2).len(), 2);
 }
 

@@ -242,8 +242,8 @@ fn a_new_marker_catches_a_process_that_hops_pids() {
 fn a_new_marker_displaces_no_mark() {
     let (agent, mark) = (Agent::start(Source::Ebpf), Mark::private());
     let nested: Vec<Mark> = (0..16).map(|_| Mark::job()).collect();
-    let execs: String = (nested.iter().map(|job| format!("env -i {} ", job.arg()))).collect();
-    let execs = execs.replace("env ", "/usr/bin/env ");
+    let exec = |job: &Mark| format!("/usr/bin/env -i {} ", job.arg());
+    let execs: String = nested.iter().map(exec).collect();
     let script = format!("{execs} $(command -v fixture) idle --ready innermost & wait");
     let _shell = Judge::spawn(sh(script).mark(&mark));
     let innermost = read_pid("innermost");

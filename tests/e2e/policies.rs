@@ -324,5 +324,5 @@ fn a_deferred_sweep_asks_even_if_it_shows_nothing(source: Source) {
     );
     let mut shell = Judge::capture(sh(script).agent(&agent));
     shell.output().exits(2).says("--yes");
-    assert_eq!(agent.call("daemon.status", json!({}))["pending_reaps"], 0);
+    assert_eq!(agent.pending_reaps(), 0);
 }

@@ -181,9 +181,7 @@ fn a_reap_that_ends_on_a_full_disk_does_not_run_again() {
     let filler = fill_the_disk(&agent);
     drop(owner);
     job.wait_empty();
-    wait_until("the reap is over", || {
-        agent.call("daemon.status", json!({}))["pending_reaps"] == 0
-    });
+    wait_until("the reap is over", || agent.pending_reaps() == 0);
     fs::remove_file(filler).unwrap();
     let_the_agent_act(&agent);
 

@@ -303,6 +303,11 @@ impl Agent {
         pids(&self.call("processes.list", json!({"marker": mark.json()}))["processes"])
     }
 
+    pub fn pending_reaps(&self) -> u64 {
+        let status = self.call("daemon.status", json!({}));
+        status["pending_reaps"].as_u64().unwrap()
+    }
+
     /// The agent's entry for one live process.
     #[track_caller]
     pub fn process(&self, pid: u32) -> Value {
