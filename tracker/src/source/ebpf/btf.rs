@@ -12,6 +12,8 @@ const MAX_NESTING: u32 = 8;
 pub struct Btf<'a> {
     /// The bytes from each type's record on, by its id less one.
     types: Vec<&'a [u8]>,
+    /// The few of them that a search by name has to pass.
+    structures: Vec<&'a [u8]>,
     strings: &'a [u8],
 }
 
@@ -28,8 +30,7 @@ fn kind_and_count(record: &[u8]) -> Option<(u32, usize)> {
 }
 
 /// `None` for a kind that is newer than this code.
-fn record_words(record: &[u8]) -> Option<usize> {
-    let (kind, count) = kind_and_count(record)?;
+fn record_words(kind: u32, count: usize) -> Option<usize> {
     let trailing = match kind {
         // Pointer, forward, typedef, three qualifiers, function, float and type tag.
         2 | 7..=12 | 16 | 18 => 0,
@@ -55,19 +56,28 @@ impl<'a> Btf<'a> {
             body.get(word(bytes, position)? as usize..)?
                 .get(..word(bytes, position + 1)? as usize)
         };
-        let next = |record: &&'a [u8]| record.get(record_words(record)? * 4..);
-        Some(Self {
-            types: std::iter::successors(section(2), next).collect(),
+        let mut btf = Self {
+            types: Vec::new(),
+            structures: Vec::new(),
             strings: section(4)?,
-        })
+        };
+        let mut next = section(2);
+        while let Some(record) = next
+            && let Some((kind, count)) = kind_and_count(record)
+        {
+            btf.types.push(record);
+            if kind == STRUCT {
+                btf.structures.push(record);
+            }
+            next = record_words(kind, count).and_then(|words| record.get(words * 4..));
+        }
+        Some(btf)
     }
 
     /// The record of a structure. A function or variable may have its name too.
     pub fn structure(&self, name: &str) -> Option<&'a [u8]> {
-        self.types.iter().copied().find(|record| {
-            kind_and_count(record).is_some_and(|(kind, _)| kind == STRUCT)
-                && self.is_named(record, name)
-        })
+        let mut structures = self.structures.iter().copied();
+        structures.find(|record| self.is_named(record, name))
     }
 
     /// In bytes. The member may be inside an anonymous structure or union.
