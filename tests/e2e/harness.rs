@@ -2,7 +2,8 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::panic::catch_unwind;
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Stdio;
 
 use tracker_tests::*;
 
@@ -13,6 +14,8 @@ pub fn tests(suite: &mut Suite) {
         .exclusive();
     suite.test(judge_sees_an_escapee_and_how_it_ends);
     suite.test(judge_kills_what_is_left);
+    suite.test(judge_collects_a_zombie_unasked);
+    suite.test(supervisor_passes_on_no_ignored_signal);
     suite.test(bystander_notices_a_signal).needs([Need::Root]);
     suite
         .test(other_users_can_run_the_binaries)
@@ -35,10 +38,18 @@ fn judge_sees_an_escapee_and_how_it_ends() {
 }
 
 fn judge_kills_what_is_left() {
+    let other = Judge::idle(&Mark::job());
     let judge = Judge::finished(&mut sh(ESCAPE));
     let escapee = read_pid("pid");
     drop(judge);
-    assert!(!procfs::is_live(escapee));
+    assert!(!procfs::is_live(escapee) && !other.is_empty());
+}
+
+fn judge_collects_a_zombie_unasked() {
+    let judge = Judge::finished(&mut sh(ESCAPE));
+    let escapee = read_pid("pid");
+    judge.signal(escapee, Signal::TERM);
+    wait_until("the pid is free", || procfs::stat(escapee).is_none());
 }
 
 fn bystander_notices_a_signal() {
@@ -59,20 +70,34 @@ fn other_users_can_run_the_binaries() {
     assert_eq!(output.stdout, format!("{}\n", user.0));
 }
 
+/// A second supervisor, started after `prelude`, and its directory. `script` is its test.
+fn supervise(prelude: &str, script: &str) -> (Judge, PathBuf) {
+    // It takes its cgroups from the name of its directory.
+    let inner = scratch(scratch("").file_name().unwrap());
+    std::fs::create_dir(&inner).unwrap();
+    write_file("test", format!("#!/bin/sh\n{script}"));
+    let mut runner = sh(format!(
+        "chmod +x test; {prelude}\nexec fixture supervise $INNER 600 ./test"
+    ));
+    let judge = Judge::spawn(runner.env("INNER", &inner).stdin(Stdio::piped()));
+    (judge, inner)
+}
+
+fn supervisor_passes_on_no_ignored_signal() {
+    let script = "echo $$ > new; mv new pid; exec sleep 600";
+    let (_judge, _) = supervise("trap '' HUP INT TERM USR2 PIPE", script);
+    let ignored = procfs::status(read_pid("pid"), "SigIgn").unwrap();
+    // The C library keeps the signals after the first 31 for itself.
+    assert_eq!(u64::from_str_radix(&ignored, 16).unwrap() & 0x7fff_ffff, 0);
+}
+
 fn supervisor_cleans_up_when_the_runner_dies() {
     let cgroup = Cgroup::new("inner");
-    // The inner supervisor takes its cgroups from the name of its directory.
-    let inner = scratch(scratch("").file_name().unwrap());
     let script = format!(
-        "#!/bin/sh\n{}\nmkdir {dir}/mount && mount -t tmpfs none {dir}/mount\n{ESCAPE}\nsleep 600",
+        "{}\nmkdir $INNER/mount && mount -t tmpfs none $INNER/mount\n{ESCAPE}\nsleep 600",
         cgroup.enter_command(),
-        dir = inner.display(),
     );
-    write_file("test", script);
-    Command::new("chmod").args(["+x", "test"]).run().exits(0);
-    std::fs::create_dir(&inner).unwrap();
-    let mut supervise = fixture(["supervise", inner.to_str().unwrap(), "600", "./test"]);
-    let mut judge = Judge::spawn(supervise.stdin(Stdio::piped()));
+    let (mut judge, inner) = supervise("", &script);
     read_pid("pid");
 
     judge.stdin = None;

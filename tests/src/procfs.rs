@@ -62,10 +62,14 @@ pub fn descriptors(pid: u32) -> usize {
 }
 
 /// Every process, zombies included, by rising pid.
-pub fn table() -> Vec<(u32, Stat)> {
+pub fn listing() -> impl Iterator<Item = u32> {
     fs::read_dir("/proc")
         .expect("/proc is mounted")
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+pub fn table() -> Vec<(u32, Stat)> {
+    listing()
         .filter_map(|pid| Some((pid, stat(pid)?)))
         .collect()
 }
