@@ -84,7 +84,7 @@ fn supervise(prelude: &str, script: &str) -> (Judge, PathBuf) {
 }
 
 fn supervisor_passes_on_no_ignored_signal() {
-    let script = "echo $$ > new; mv new pid; exec sleep 600";
+    let script = "echo $$ > pid; exec sleep 600";
     let (_judge, _) = supervise("trap '' HUP INT TERM USR2 PIPE", script);
     let ignored = procfs::status(read_pid("pid"), "SigIgn").unwrap();
     // The C library keeps the signals after the first 31 for itself.
