@@ -78,7 +78,7 @@ fn pinned() -> Daemon {
     Daemon::with(Source::Ebpf).pinned().start()
 }
 
-/// The one generation in the pin directory, which has one link for each of the five hooks.
+/// The one generation in the pin directory, which has one link for each probe.
 #[track_caller]
 pub fn only_generation(daemon: &Daemon) -> String {
     let named = |directory, prefix| -> Vec<String> {
@@ -87,7 +87,7 @@ pub fn only_generation(daemon: &Daemon) -> String {
         names.filter(|name| name.starts_with(prefix)).collect()
     };
     let [generation] = named(daemon.pin_dir(), "v").try_into().unwrap();
-    assert_eq!(named(daemon.pin_dir().join(&generation), "link-").len(), 7);
+    assert_eq!(named(daemon.pin_dir().join(&generation), "link-").len(), 9);
     generation
 }
 

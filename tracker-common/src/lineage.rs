@@ -39,6 +39,8 @@ pub struct Exec {
     /// 1 if the exec has kept the process from marks of one marker, and that marker's tag.
     has_kept: u32,
     kept_from: u32,
+    /// One more than the index of the label's pattern that the last entry matched, or 0.
+    pub label: u64,
     parser: LifetimeParser,
     pub marker: Marker,
     pub mark: MarkId,
@@ -54,7 +56,7 @@ impl Exec {
 
     #[inline(always)]
     pub fn examine(&mut self, rules: &Rules, head: &Head, entry: &mut Entry) -> Found {
-        self.matched = u32::MAX;
+        (self.matched, self.label) = (u32::MAX, 0);
         repeat(rules.pattern_count, |index| {
             let pattern = &rules.patterns[index % MAX_PATTERNS];
             if !pattern.matches(head) {
@@ -63,6 +65,8 @@ impl Exec {
             if pattern.role == role::MARKER_KEEP {
                 // Several markers may share a keep entry.
                 self.kept_markers |= 1 << (pattern.marker % 64);
+            } else if pattern.role == role::LABEL {
+                self.label = index as u64 + 1;
             } else {
                 self.matched = index as u32;
             }

@@ -215,6 +215,17 @@ pub struct Ownership {
     pub owner: ProcessId,
 }
 
+/// The value of the `TOTALS` map, whose key is the [`MarkId`]: the sum of a job's exited members.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Totals {
+    pub cpu_nanos: u64,
+    /// From storage, and to it.
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+    pub processes: u64,
+}
+
 /// The only value of the `COUNTERS` map. The probes alone write it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -250,6 +261,8 @@ pub mod kind {
     pub const MARK: u32 = 6;
     pub const LAUNCH: u32 = 7;
     pub const NEST: u32 = 8;
+    pub const SIGNAL: u32 = 9;
+    pub const LABEL: u32 = 10;
 }
 
 /// A change to a process. Only the marks in use cross the ring.
@@ -267,6 +280,52 @@ impl ProcessEvent {
     /// The child is in the initial pid namespace. No exit status has this bit.
     pub const ON_THE_HOST: u32 = 1 << 31;
     pub const HEADER_BYTES: usize = size_of::<Self>() - MAX_NESTED_MARKS * size_of::<Carried>();
+}
+
+/// An exit carries no marks, and has this in the place of the first. All zeros if it is missing.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ExitDetails {
+    /// Nanoseconds since boot.
+    pub time: u64,
+    pub cpu_nanos: u64,
+    /// The real one.
+    pub uid: u32,
+    /// 1 if the out-of-memory killer had chosen it.
+    pub is_oom_victim: u32,
+}
+
+/// A signal that can end a process was sent to it. It precedes that exit, unless the ring is busy.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SignalEvent {
+    pub kind: u32,
+    pub signal: u32,
+    pub target: ProcessId,
+    /// Nanoseconds since boot.
+    pub time: u64,
+    /// 0 for the kernel.
+    pub sender_pid: u32,
+    pub sender_uid: u32,
+}
+
+/// A variable that names a test. It precedes its exec's own event, unless the ring is busy.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct LabelEvent {
+    pub kind: u32,
+    /// The variable's place among those that name tests.
+    pub position: u32,
+    pub id: ProcessId,
+    /// That of the exec's first label, in nanoseconds since boot.
+    pub time: u64,
+    /// Only the bytes up to its NUL cross the ring.
+    pub value: [u8; LabelEvent::VALUE_BYTES],
+}
+
+impl LabelEvent {
+    pub const VALUE_BYTES: usize = 256;
+    pub const HEADER_BYTES: usize = core::mem::offset_of!(Self, value);
 }
 
 /// An exec brought a mark in. It precedes that exec's own event.

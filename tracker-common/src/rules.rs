@@ -31,6 +31,8 @@ pub mod role {
     pub const MARKER_KEEP: u8 = 2;
     /// `TRACKER_KEEP`.
     pub const KEEP: u8 = 3;
+    /// A variable that names a test.
+    pub const LABEL: u8 = 4;
 }
 
 #[repr(C)]
@@ -48,7 +50,7 @@ pub struct Pattern {
     words: [u64; PATTERN_WORDS],
     masks: [u64; PATTERN_WORDS],
     pub len: u32,
-    /// The index in [`Rules::markers`].
+    /// The index in [`Rules::markers`], or a label's place among the labels.
     pub marker: u16,
     pub role: u8,
     padding: u8,

@@ -45,6 +45,14 @@ pub struct Offsets {
     pub mount_mnt_root: u32,
     pub mount_parent: u32,
     pub mount_mountpoint: u32,
+    pub task_runtime: u32,
+    /// Both are 0 in a kernel that does not count I/O.
+    pub task_read_bytes: u32,
+    pub task_write_bytes: u32,
+    pub signal_runtime: u32,
+    pub signal_inblock: u32,
+    pub signal_oublock: u32,
+    pub signal_oom_mm: u32,
 }
 
 #[repr(C)]

@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use tracker_common::{Found, HEAD_BYTES, Rules, bytes_in, repeat, through_nul, word_at};
 
 use crate::maps::{Counter, Scratch};
-use crate::marks;
+use crate::{label, marks};
 
 /// An entry that begins in the first `BLOCK_BYTES` of the window has its whole head there.
 const BLOCK_BYTES: usize = 4096;
@@ -62,7 +62,7 @@ fn step(scratch: &mut Scratch, rules: &Rules) -> bool {
     let Some(head) = window.bytes[at..].first_chunk::<HEAD_BYTES>() else {
         return false;
     };
-    let length = entry_length(head);
+    let (address, length) = (window.cursor, entry_length(head));
     window.at_entry = u64::from(length.is_some());
     window.cursor += length.unwrap_or(STEP_WORDS as u64 * 8);
     if begins_entry && rules.may_match(word_at(head, 0)) {
@@ -72,6 +72,9 @@ fn step(scratch: &mut Scratch, rules: &Rules) -> bool {
         }
         if !matches!(found, Found::Nothing | Found::ValueTooLong) {
             marks::record(scratch, found);
+        }
+        if scratch.exec.label != 0 {
+            label::report(scratch, rules, address);
         }
     }
     scratch.window.cursor < scratch.window.end

@@ -9,7 +9,7 @@ use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracker_common::{LaunchEvent, kind, repeat};
 
-use crate::maps::{EVENTS, has_spare_room};
+use crate::maps::{EVENTS, has_spare_room, settings, stored_entry};
 use crate::task::{Task, offsets, peek};
 
 /// The names and mounts of one path.
@@ -38,7 +38,8 @@ fn on_launch(context: BtfTracePointContext) -> u32 {
 
 #[inline(always)]
 fn report(task: Task) -> Option<()> {
-    has_spare_room().then_some(())?;
+    let is_followed = settings().only_descendants == 0 || stored_entry(task).is_some();
+    (is_followed && has_spare_room()).then_some(())?;
     // SAFETY: no other run uses this CPU's value.
     let walk = unsafe { &mut *LAUNCH.get_ptr_mut(0)? };
     let event = &mut walk.event;

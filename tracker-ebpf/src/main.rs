@@ -4,9 +4,11 @@
 //! | --- | --- |
 //! | `sched_process_fork` | the child's entry, a copy of its parent's |
 //! | the same, in [`nest`] | its pids in its pid namespaces |
-//! | `sched_process_exec` | new marks, their owners, and keep state |
+//! | `sched_process_exec` | new marks, their owners, keep state, and the [`label`] of a test |
 //! | the same, in [`launch`] | the arguments and the working directory |
-//! | `sched_process_exit` | the end of the entry, and the exit status |
+//! | `sched_process_exit` | the end of the entry, the exit status, and what its jobs have used |
+//! | `sched_process_free`, in [`account`] | the rest of that use |
+//! | `signal_generate`, in [`signal`] | who sent a signal |
 //! | `cgroup_attach_task` | the new cgroup |
 //! | `task_rename` | a hint to read the title again |
 //!
@@ -22,13 +24,16 @@
 // Passing a record by value would copy it to the 512-byte stack.
 #![allow(clippy::needless_borrows_for_generic_args)]
 
+mod account;
 mod editor;
 mod environment;
 mod hold;
+mod label;
 mod launch;
 mod maps;
 mod marks;
 mod nest;
+mod signal;
 mod standby;
 mod task;
 
@@ -40,7 +45,7 @@ use aya_ebpf::helpers::{bpf_get_current_uid_gid, generated::bpf_ktime_get_boot_n
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::warn;
-use tracker_common::{COPIES, Entry, Hook, Keep, ProcessEvent, kind, slot};
+use tracker_common::{COPIES, Entry, ExitDetails, Hook, Keep, ProcessEvent, kind, slot};
 
 use hold::Hold;
 use maps::{Counter, PROCESSES, Scratch, rules, scratch, send, settings};
@@ -163,6 +168,7 @@ fn exec(scratch: &mut Scratch, thread: Task) -> Option<()> {
     scratch.event.entry.uid = real_uid();
     scratch.is_contained = is_contained(thread, scratch.event.entry.parent).into();
     scratch.exec.begin();
+    scratch.label_event.time = 0;
     let complete = environment::examine(scratch, rules, thread.environment());
     let entry = &mut scratch.event.entry;
     scratch.exec.finish(rules, entry, now);
@@ -232,12 +238,28 @@ fn exit(scratch: &mut Scratch, thread: Task) -> Option<()> {
         return None;
     }
     let (event, leader) = (&mut scratch.event, thread.leader());
-    // Two threads can both be last. The one that deletes the entry reports the exit.
-    if identify(event, leader).is_some() && PROCESSES.remove(event.entry.pid).is_err() {
-        return lost_exit(leader);
+    let mut marks = 0;
+    if let Some(stored) = identify(event, leader) {
+        marks = stored.mark_count;
+        copy_marks(stored, &mut event.entry);
+        // Two threads can both be last. The one that deletes the entry reports the exit.
+        if PROCESSES.remove(event.entry.pid).is_err() {
+            return lost_exit(leader);
+        }
     }
+    account::note_use(&mut scratch.used, thread);
+    if marks != 0 {
+        account::count_exit(scratch, leader, marks.into());
+    }
+    let event = &mut scratch.event;
     event.status = leader.exit_status();
     event.comm = leader.comm();
+    event.entry.marks[0] = bytemuck::cast(ExitDetails {
+        time: now(),
+        cpu_nanos: scratch.used.cpu_nanos,
+        uid: real_uid(),
+        is_oom_victim: leader.is_oom_victim().into(),
+    });
     send(scratch, kind::EXIT)
 }
 

@@ -8,8 +8,8 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use tracker_common::{
-    Carried, Counters, Entry, Exec, MarkEvent, MarkId, MarkRecord, Meta, Ownership, ProcessEvent,
-    Rules, Settings, kind,
+    Carried, Counters, Entry, Exec, LabelEvent, MarkEvent, MarkId, MarkRecord, Meta, Ownership,
+    ProcessEvent, Rules, Settings, Totals, kind,
 };
 
 use crate::environment::Window;
@@ -68,6 +68,8 @@ pub struct Scratch {
     pub event: ProcessEvent,
     pub exec: Exec,
     pub mark_event: MarkEvent,
+    pub label_event: LabelEvent,
+    pub used: Totals,
     pub window: Window,
     pub slot: u32,
     /// 1 if the process of this exec owns its marks, whatever their markers say.
@@ -160,7 +162,8 @@ pub fn send(scratch: &mut Scratch, kind: u32) -> Option<()> {
         return None;
     }
     event.kind = kind;
-    let len = ProcessEvent::HEADER_BYTES + event.entry.mark_count as usize * size_of::<Carried>();
+    let places = event.entry.mark_count as usize + usize::from(kind == kind::EXIT);
+    let len = ProcessEvent::HEADER_BYTES + places * size_of::<Carried>();
     // Linux 6.1 loses a bound that is checked on a copy, so the length itself is bounded, last.
     let len = black_box(len).min(size_of::<ProcessEvent>());
     if EVENTS

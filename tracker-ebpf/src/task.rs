@@ -4,11 +4,12 @@ use core::ops::Range;
 
 use aya_ebpf::helpers::{bpf_probe_read_kernel_str_bytes, generated::bpf_probe_read_kernel};
 use aya_ebpf::programs::BtfTracePointContext;
-use tracker_common::{Offsets, ProcessId};
+use tracker_common::{Offsets, ProcessId, Totals};
 
 use crate::maps::settings;
 
 const SIGNAL_GROUP_EXIT: u32 = 4;
+const BLOCK_BYTES: u64 = 512;
 
 #[inline(always)]
 pub fn offsets() -> &'static Offsets {
@@ -178,6 +179,37 @@ impl Task {
             .follow(offsets().task_signal)
             .read::<u32>(offsets().signal_live)
             != 0
+    }
+
+    /// What this thread has used, as of the last time that the scheduler looked.
+    #[inline(always)]
+    pub fn used(self) -> Totals {
+        let io = |offset: u32| if offset == 0 { 0 } else { self.0.read(offset) };
+        Totals {
+            cpu_nanos: self.0.read(offsets().task_runtime),
+            read_bytes: io(offsets().task_read_bytes),
+            written_bytes: io(offsets().task_write_bytes),
+            processes: 0,
+        }
+    }
+
+    /// What those threads of its process have used that the kernel has released. `ioac` would not
+    /// do here, since it takes in the children too.
+    #[inline(always)]
+    pub fn used_by_released_threads(self) -> Totals {
+        let signal = self.0.follow(offsets().task_signal);
+        Totals {
+            cpu_nanos: signal.read(offsets().signal_runtime),
+            read_bytes: signal.read::<u64>(offsets().signal_inblock) * BLOCK_BYTES,
+            written_bytes: signal.read::<u64>(offsets().signal_oublock) * BLOCK_BYTES,
+            processes: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_oom_victim(self) -> bool {
+        let signal = self.0.follow(offsets().task_signal);
+        signal.read::<u64>(offsets().signal_oom_mm) != 0
     }
 
     /// What `wait` will report for this leader.

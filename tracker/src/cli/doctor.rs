@@ -46,7 +46,7 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
     });
     let served = matches!(&daemon, Ok(Ok(status)) if status.source == SourceName::Ebpf);
 
-    let mut checks = platform::examine(&config.markers, served);
+    let mut checks = platform::examine(&config, served);
     checks.push(configuration);
     // A daemon gives these warnings itself.
     if !matches!(daemon, Ok(Ok(_))) {

@@ -35,14 +35,14 @@ impl LocalService {
         doubt: Option<Doubt>,
     ) -> Result<Self> {
         let table = Arc::new(Table::host());
-        let tracking = Tracking::scanning(table.clone(), &config.markers, subreaper)?;
+        let tracking = Tracking::scanning(table.clone(), &config, subreaper)?;
         Self::new(Service::new(tracking, table, config, None).doubting(doubt))
     }
 
     /// Follows the processes that this one starts from now on, with probes of its own.
     pub fn probing_descendants(config: Config) -> Result<Self> {
         let table = Arc::new(Table::host());
-        let tracking = platform::probe_descendants(table.clone(), &config.markers)?;
+        let tracking = platform::probe_descendants(table.clone(), &config)?;
         let local = Self::new(Service::new(tracking, table, config, None))?;
         local.runtime.block_on(local.service.tracking.current(None));
         Ok(local)

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use bytemuck::Zeroable;
 use foldhash::HashMap;
 
-use crate::config::{ASSISTANT_MARKER, KEEP_VARIABLE, Marker, OnChange, Owner};
+use crate::config::{ASSISTANT_MARKER, Config, KEEP_VARIABLE, Marker, OnChange, Owner};
 use tracker_common::{
-    HEAD_BYTES, Head, MAX_MARKERS, MAX_PATTERNS, MarkId, Rules, Secret, Value, marker_tag, role,
-    word_at,
+    HEAD_BYTES, Head, MAX_MARKERS, MAX_PATTERNS, MarkId, Pattern, Rules, Secret, Value, marker_tag,
+    role, word_at,
 };
 
 pub struct Markers {
@@ -32,6 +32,15 @@ impl Markers {
             }
         }
         Ok(Self { rules, by_tag })
+    }
+
+    /// With the variables that name tests. Markers come first if there is no room for all.
+    pub fn of(config: &Config, secret: Secret) -> Result<Self> {
+        let mut markers = Self::new(&config.markers, secret)?;
+        for (name, position) in config.test_variables.iter().zip(0..) {
+            (markers.rules).add_pattern(format!("{name}=").as_bytes(), role::LABEL, position);
+        }
+        Ok(markers)
     }
 
     /// `None` for a mark whose marker is no longer configured.
@@ -71,26 +80,32 @@ impl Markers {
         })
     }
 
-    /// Whether one of the entries that [`Self::select`] gives is no marker's value.
+    /// For the entries that [`Self::select`] gives.
     #[cfg(target_os = "linux")]
     pub fn is_keep_entry(&self, entry: &[u8]) -> bool {
+        (self.matching(entry)).any(|it| matches!(it.role, role::KEEP | role::MARKER_KEEP))
+    }
+
+    /// The variable's position and its value, if the entry names a test.
+    pub fn label<'a>(&self, entry: &'a [u8]) -> Option<(u32, &'a [u8])> {
+        let pattern = self.matching(entry).find(|it| it.role == role::LABEL)?;
+        Some((pattern.marker.into(), entry.get(pattern.len as usize..)?))
+    }
+
+    fn matching(&self, entry: &[u8]) -> impl Iterator<Item = &Pattern> + use<'_> {
         let head: Head = padded(entry);
-        let mut patterns = self.rules.patterns[..self.rules.pattern_count as usize].iter();
-        patterns.any(|pattern| pattern.role != role::MARKER && pattern.matches(&head))
+        let patterns = self.rules.patterns[..self.rules.pattern_count as usize].iter();
+        patterns.filter(move |pattern| pattern.matches(&head))
     }
 
     /// The entries of a NUL-separated environment that the rules act on, each cut to its head.
     pub fn select(&self, environment: &[u8]) -> Vec<Vec<u8>> {
-        let patterns = &self.rules.patterns[..self.rules.pattern_count as usize];
         let mut start = 0;
         memchr::memchr_iter(0, environment)
             .chain([environment.len()])
             .map(|end| &environment[std::mem::replace(&mut start, end + 1)..end])
             .filter(|entry| self.rules.may_match(word_at(&padded::<8>(entry), 0)))
-            .filter(|entry| {
-                let head: Head = padded(entry);
-                patterns.iter().any(|pattern| pattern.matches(&head))
-            })
+            .filter(|entry| self.matching(entry).next().is_some())
             .map(|entry| entry[..entry.len().min(HEAD_BYTES)].to_vec())
             .take(MAX_SELECTED)
             .collect()

@@ -11,13 +11,14 @@ use std::sync::Arc;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{KeepEntry, Span, Within};
+use super::values::{KeepEntry, Span, Within, check_variable_name};
 use super::{AutoReap, Config, Limits, MarkerName, OnChange, Owner, SourceChoice, Startup};
 use crate::classify::assistant;
 use crate::classify::escape::printable;
 use crate::classify::server::Server;
 use crate::config::Markers;
 use crate::model::SpareRule;
+use tracker_common::MAX_PATTERNS;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -34,6 +35,8 @@ struct File {
     #[serde(default)]
     source: SourceChoice,
     metrics_addr: Option<SocketAddr>,
+    #[serde(default)]
+    test_variables: Vec<Spanned<String>>,
     #[serde(default)]
     limits: LimitsTable,
     #[serde(default)]
@@ -251,5 +254,21 @@ fn merge(file: File) -> Result<Config, Fault> {
             .map_err(|error| fault(&table.name, key("name"), error))?;
         named.push(table.name);
     }
+    for name in &file.test_variables {
+        add_test_variable(&mut config, name.get_ref())
+            .map_err(|message| fault(name, "test-variables".into(), message))?;
+    }
     Ok(config)
+}
+
+fn add_test_variable(config: &mut Config, name: &str) -> Result<(), String> {
+    check_variable_name(name, "a variable")?;
+    if config.test_variables.iter().all(|known| known != name) {
+        config.test_variables.push(name.into());
+    }
+    let markers = Markers::of(config, [0; 2]).map_err(|error| error.to_string())?;
+    let has_room = markers.label(format!("{name}=").as_bytes()).is_some();
+    has_room.then_some(()).ok_or_else(|| {
+        format!("more than {MAX_PATTERNS} markers, keep entries and test variables together")
+    })
 }

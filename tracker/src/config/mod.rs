@@ -30,6 +30,13 @@ pub use values::{MarkerName, parse_duration};
 /// Read by the daemon when no file is named, and by commands that work alone.
 pub const DEFAULT_PATH: &str = "/etc/tracker/tracker.toml";
 
+/// Those of pytest and of cargo-nextest.
+const TEST_VARIABLES: [&str; 3] = [
+    "PYTEST_CURRENT_TEST",
+    "NEXTEST_BINARY_ID",
+    "NEXTEST_TEST_NAME",
+];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceChoice {
@@ -72,6 +79,8 @@ pub struct Startup {
 pub struct Config {
     pub startup: Startup,
     pub markers: Vec<Marker>,
+    /// Their values together name the test that started a process.
+    pub test_variables: Vec<String>,
     pub spare_rules: Vec<SpareRule>,
     pub servers: Vec<Arc<Server>>,
     assistant_tables: Vec<assistant::Rule>,
@@ -83,6 +92,7 @@ impl Default for Config {
         Self {
             startup: Startup::default(),
             markers: marker::built_in(),
+            test_variables: TEST_VARIABLES.map(String::from).into(),
             spare_rules: Vec::new(),
             servers: Vec::new(),
             assistant_tables: Vec::new(),
@@ -98,6 +108,14 @@ impl Config {
         match path.or_else(|| std::fs::File::open(default).is_ok().then_some(default)) {
             Some(path) => file::read(path),
             None => Ok(Self::default()),
+        }
+    }
+
+    /// One that looks for nothing but this marker, under the default rules.
+    pub fn of_marker(name: &str) -> Self {
+        Self {
+            markers: vec![Marker::plain(name)],
+            ..Self::default()
         }
     }
 

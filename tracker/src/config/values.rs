@@ -50,22 +50,24 @@ impl TryFrom<String> for MarkerName {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        if name.is_empty() {
-            Err("a marker's name cannot be empty".into())
-        } else if name.len() > MAX_NAME_BYTES {
-            Err(format!(
-                "a marker's name has at most {MAX_NAME_BYTES} bytes"
-            ))
-        } else if let Some(bad) = name
-            .chars()
-            .find(|&letter| letter == '=' || !letter.is_ascii_graphic())
-        {
-            Err(format!("a marker's name cannot hold {bad:?}"))
-        } else if name == KEEP_VARIABLE {
-            Err(format!("{KEEP_VARIABLE} cannot be a marker"))
-        } else {
-            Ok(Self(name))
+        check_variable_name(&name, "a marker")?;
+        match name == KEEP_VARIABLE {
+            true => Err(format!("{KEEP_VARIABLE} cannot be a marker")),
+            false => Ok(Self(name)),
         }
+    }
+}
+
+pub fn check_variable_name(name: &str, what: &str) -> Result<(), String> {
+    let is_bad = |&letter: &char| letter == '=' || !letter.is_ascii_graphic();
+    if name.is_empty() {
+        Err(format!("{what}'s name cannot be empty"))
+    } else if name.len() > MAX_NAME_BYTES {
+        Err(format!("{what}'s name has at most {MAX_NAME_BYTES} bytes"))
+    } else if let Some(bad) = name.chars().find(is_bad) {
+        Err(format!("{what}'s name cannot hold {bad:?}"))
+    } else {
+        Ok(())
     }
 }
 

@@ -123,7 +123,7 @@ fn open_source(table: &Arc<Table>, config: &Config) -> Result<(Tracking, Option<
     if startup.source != SourceChoice::Procfs {
         match platform::probe_host(
             table.clone(),
-            &config.markers,
+            config,
             startup.limits,
             startup.pin_dir.as_deref(),
         ) {
@@ -141,10 +141,7 @@ fn open_source(table: &Arc<Table>, config: &Config) -> Result<(Tracking, Option<
             }
         }
     }
-    Ok((
-        Tracking::scanning(table.clone(), &config.markers, None)?,
-        fallback,
-    ))
+    Ok((Tracking::scanning(table.clone(), config, None)?, fallback))
 }
 
 fn warn_of_idle_policies(config: &Config, tracking: &Tracking) {
@@ -208,7 +205,7 @@ async fn reload(service: &Service, load: impl Fn() -> Result<Config, ConfigError
         config.startup = old.startup.clone();
     }
     let mut tracking = service.tracking.lock().await;
-    tracking.set_markers(&config.markers)?;
+    tracking.set_markers(&config)?;
     let config = Arc::new(config);
     tracking.configure(config.clone());
     warn_of_idle_policies(&config, &tracking);

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use futures_util::future::BoxFuture;
 use tracker_common::MarkId;
 
-use crate::config::{ASSISTANT_MARKER, Config, Marker};
+use crate::config::{ASSISTANT_MARKER, Config};
 use crate::model::{BootTime, JobKey, Rights, Selector, Target, Trigger, Verdict};
 use crate::reap::{Options, ReapRequest};
 use crate::source::facts::Facts;
@@ -119,7 +119,7 @@ impl Engine {
         let mut markers = shared.lock().await.markers().clone();
         if markers.mark(name, value, uid).is_none() {
             let table = self.facts.table().clone();
-            let scan = Tracking::scanning(table, &[Marker::plain(name)], None)?;
+            let scan = Tracking::scanning(table, &Config::of_marker(name), None)?;
             markers = Arc::clone(scan.markers());
             shared = SharedTracking::new(scan);
         }

@@ -8,7 +8,7 @@ use tracker_common::MarkId;
 
 /// How many are remembered for one user, and for all users together.
 pub const MAX_ENDED_PER_USER: usize = 1024;
-const MAX_ENDED: usize = 8192;
+pub const MAX_ENDED: usize = 8192;
 
 #[derive(Default)]
 pub struct EndedJobs {

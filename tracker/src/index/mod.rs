@@ -28,6 +28,8 @@ use ancestry::Ancestry;
 pub use ancestry::{Ancestor, Exited};
 use cgroups::Cgroups;
 pub use cgroups::UNKNOWN_CGROUP;
+#[cfg(target_os = "linux")]
+pub use ended::MAX_ENDED;
 pub use event::{Change, Effect, Event, Sighting};
 use jobs::Jobs;
 pub use jobs::{Job, OwnerState};

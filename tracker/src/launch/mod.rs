@@ -88,7 +88,7 @@ impl Launch {
         let images = Images::default();
         if !rules.sees_every_exec && !matches!(watcher, Watcher::OwnProbes(_)) {
             // The secret goes only into digests, and the entries are read as text.
-            let markers = Markers::new(&rules.config_for(&job.name).markers, [0; 2])?;
+            let markers = Markers::of(&rules.config_for(&job.name), [0; 2])?;
             platform::watch_execs(Arc::new(markers), images.clone());
         }
         Ok(Self {

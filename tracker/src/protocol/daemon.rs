@@ -33,6 +33,8 @@ pub struct MarkerList {
     /// The configured shared servers.
     #[serde(default)]
     pub servers: Vec<Arc<Server>>,
+    #[serde(default)]
+    pub test_variables: Vec<String>,
     /// Whether the list's author reads each environment at its exec.
     #[serde(default)]
     pub sees_every_exec: bool,
@@ -54,6 +56,7 @@ impl MarkerList {
         let mut config = Config::default();
         config.spare_rules.clone_from(&self.spare_rules);
         config.servers.clone_from(&self.servers);
+        config.test_variables.clone_from(&self.test_variables);
         let tracked = config.track(marker);
         if let Some(info) = self.markers.iter().find(|info| info.name == marker) {
             tracked.keep.clone_from(&info.keep);
@@ -76,6 +79,7 @@ impl From<&Config> for MarkerList {
             markers: config.markers.iter().map(info).collect(),
             spare_rules: config.spare_rules.clone(),
             servers: config.servers.clone(),
+            test_variables: config.test_variables.clone(),
             sees_every_exec: false,
         }
     }

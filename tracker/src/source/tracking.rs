@@ -16,7 +16,7 @@ use super::platform::Table;
 use super::random_secret;
 use super::scanner::{Observer, PATIENCE, Scanner, Subreaper};
 use super::{Gap, platform};
-use crate::config::{Config, Marker, Markers};
+use crate::config::{Config, Markers};
 use crate::index::{
     Adoption, Change, Direction, Effect, Event, Index, Process, UNKNOWN_CGROUP, cgroup_id_for_path,
 };
@@ -187,10 +187,10 @@ impl SharedTracking {
 impl Tracking {
     pub fn scanning(
         table: Arc<Table>,
-        markers: &[Marker],
+        config: &Config,
         subreaper: Option<Subreaper>,
     ) -> anyhow::Result<Self> {
-        let markers = Arc::new(Markers::new(markers, random_secret()?)?);
+        let markers = Arc::new(Markers::of(config, random_secret()?)?);
         let scanner = Scanner::new(table, markers, subreaper);
         Ok(Self::new(Source::Scanner(scanner.into())))
     }
@@ -356,8 +356,8 @@ impl Tracking {
     }
 
     /// Follows other markers from now on.
-    pub fn set_markers(&mut self, markers: &[Marker]) -> anyhow::Result<()> {
-        let markers = Arc::new(Markers::new(markers, self.markers().rules.secret)?);
+    pub fn set_markers(&mut self, config: &Config) -> anyhow::Result<()> {
+        let markers = Arc::new(Markers::of(config, self.markers().rules.secret)?);
         match &mut self.source {
             #[cfg(target_os = "linux")]
             Source::Probes(probes) => probes.set_markers(markers)?,

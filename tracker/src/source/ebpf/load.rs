@@ -10,6 +10,7 @@ use aya::programs::{BtfTracePoint, Program, ProgramError, RawTracePoint};
 use aya::util::KernelVersion;
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 
+use super::accounts::{self, Accounts};
 use super::editor::Editor;
 use super::maps::{self, Maps};
 use super::ring::Ring;
@@ -21,18 +22,21 @@ use tracker_common::{COPIES, Hook, MadeUp, NOTE_PAGES, Rules, Settings, slot};
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../probes/probes.o");
 
 /// Exit comes first, so that no entry is made that nothing would delete.
-const PROBES: [Probe; 7] = [
+const PROBES: [Probe; 9] = [
     Probe("on_exit", "sched_process_exit", Some(Hook::Exit)),
     Probe("on_exec", "sched_process_exec", Some(Hook::Exec)),
     Probe("on_fork", "sched_process_fork", Some(Hook::Fork)),
     LAUNCH,
     NEST,
+    SIGNAL,
+    Probe("on_free", "sched_process_free", None),
     // It runs with interrupts off, so it is never skipped.
     Probe("on_migrate", "cgroup_attach_task", None),
     Probe("on_rename", "task_rename", None),
 ];
-/// Only a daemon needs these two, so `run` does without.
 const LAUNCH: Probe = Probe("on_launch", "sched_process_exec", None);
+/// Only a daemon needs these two, so `run` does without.
+const SIGNAL: Probe = Probe("on_signal", "signal_generate", None);
 const NEST: Probe = Probe("on_nest", "sched_process_fork", None);
 /// A user may hold this part of the map of marks.
 const SHARE_PER_USER: u32 = 8;
@@ -43,7 +47,8 @@ struct Probe(&'static str, &'static str, Option<Hook>);
 
 impl Probe {
     fn all(only_descendants: bool) -> impl Iterator<Item = Self> {
-        (PROBES.into_iter()).filter(move |probe| !(only_descendants && probe.is_second()))
+        let is_a_daemons = |probe: &Self| [SIGNAL.0, NEST.0].contains(&probe.0);
+        (PROBES.into_iter()).filter(move |probe| !(only_descendants && is_a_daemons(probe)))
     }
 
     /// Whether its tracepoint has a lineage probe too.
@@ -74,6 +79,7 @@ pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
 pub struct Programs {
     pub counts: RunCounts,
     pub editor: Editor,
+    pub accounts: Accounts,
     _links: Vec<FdLink>,
     pub rules: RuleSlots,
     pub diagnostics: Diagnostics,
@@ -102,6 +108,7 @@ pub struct Loaded {
     rules: RuleSlots,
     made_up: Map<u32, MadeUp>,
     editor: Editor,
+    accounts: Accounts,
     pub maps: Maps,
     pub ring: Ring,
 }
@@ -133,13 +140,14 @@ pub fn load(
         .map_max_entries("PROCESSES", limits.processes)
         .map_max_entries("MARKS", limits.marks)
         .map_max_entries("OWNERS", limits.marks)
+        .map_max_entries("TOTALS", accounts::capacity(limits))
         .map_max_entries("EVENTS", limits.ring_bytes)
         .map_max_entries("SCRATCH", slot::count(copies))
         .map_max_entries("HOLDS", cpus as u32 * slot::PER_CPU)
         .map_max_entries("NOTES", if has_standbys { NOTE_PAGES } else { 1 })
         .map_max_entries("AYA_LOGS", 16 << 10);
     if let Some(generation) = generation {
-        for name in maps::PINNED {
+        for name in maps::PINNED.into_iter().chain(accounts::PINNED) {
             loader.map_pin_path(name, generation.join(name));
         }
     }
@@ -174,6 +182,7 @@ pub fn load(
             program: editor,
             request: Map::new(take("EDIT")?)?,
         },
+        accounts: Accounts::new(&mut take)?,
         maps: Maps::new(take, limits)?,
         rules: slots,
         copies,
@@ -224,12 +233,14 @@ impl Loaded {
             }
             older.iter().try_for_each(std::fs::remove_file)?;
         }
+        self.accounts.begin()?;
         let programs = Programs {
             counts: RunCounts {
                 first_programs,
                 made_up: Some(self.made_up),
             },
             editor: self.editor,
+            accounts: self.accounts,
             _links: links,
             rules: self.rules,
             diagnostics: aya_log::EbpfLogger::init(&mut self.object)?,

@@ -1,5 +1,6 @@
 //! The probes as a source: their events keep the index current, and their maps rebuild it.
 
+mod accounts;
 mod adopt;
 mod btf;
 mod complete;
@@ -33,8 +34,7 @@ use super::platform::{self, Table};
 use super::random_secret;
 use super::scanner::Observer;
 use super::{Gap, Health, MapFill};
-use crate::config::Markers;
-use crate::config::{Limits, Marker};
+use crate::config::{Config, Limits, Markers};
 use crate::index::{Event, Index, Process, Sighting};
 use crate::model::Doubt;
 use complete::Unfinished;
@@ -98,7 +98,7 @@ impl Probes {
     /// Attaches the probes. The first [`Self::catch_up`] then takes in what is already running.
     pub fn start(
         table: Arc<Table>,
-        markers: &[Marker],
+        config: &Config,
         limits: Limits,
         scope: Scope,
         pin_dir: Option<&Path>,
@@ -116,7 +116,7 @@ impl Probes {
         if meta.secret == [0; 2] {
             meta.secret = random_secret()?;
         }
-        let markers = Markers::new(markers, meta.secret)?;
+        let markers = Markers::of(config, meta.secret)?;
         let loaded = load::load(
             &markers.rules,
             limits,
@@ -389,6 +389,9 @@ impl Probes {
         }
         self.maps
             .reconcile(&self.programs.editor, mark, record, job)?;
+        if index.job(mark).is_none() {
+            self.programs.accounts.close(mark)?;
+        }
         Ok(true)
     }
 

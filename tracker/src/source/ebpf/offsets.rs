@@ -19,6 +19,7 @@ fn look_up(find: impl Fn(&str, &str) -> Option<u32>) -> Result<Offsets> {
     let task = |member| offset("task_struct", member);
     let signal = |member| offset("signal_struct", member);
     let mm = |member| offset("mm_struct", member);
+    let io = |member| Some(find("task_struct", "ioac")? + find("task_io_accounting", member)?);
     Ok(Offsets {
         task_pid: task("pid")?,
         task_tgid: task("tgid")?,
@@ -59,6 +60,13 @@ fn look_up(find: impl Fn(&str, &str) -> Option<u32>) -> Result<Offsets> {
         mount_mnt_root: offset("mount", "mnt")? + offset("vfsmount", "mnt_root")?,
         mount_parent: offset("mount", "mnt_parent")?,
         mount_mountpoint: offset("mount", "mnt_mountpoint")?,
+        task_runtime: task("se")? + offset("sched_entity", "sum_exec_runtime")?,
+        task_read_bytes: io("read_bytes").unwrap_or(0),
+        task_write_bytes: io("write_bytes").unwrap_or(0),
+        signal_runtime: signal("sum_sched_runtime")?,
+        signal_inblock: signal("inblock")?,
+        signal_oublock: signal("oublock")?,
+        signal_oom_mm: signal("oom_mm")?,
     })
 }
 

@@ -54,6 +54,7 @@ impl Probes {
         let verify = examine_all || repair.lost_runs.contains(&true);
         let unstored = self.read_processes(index, verify)?;
         self.read_marks(index)?;
+        self.close_stray_accounts(index)?;
         if examine_all {
             for known in index
                 .processes()

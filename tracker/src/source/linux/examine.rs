@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::{Handle, Table, parse, probe_descendants};
-use crate::config::Marker;
+use crate::config::Config;
 use crate::source::ebpf::support::REQUIREMENTS;
 use crate::source::{Finding, Grade};
 use tracker_common::ProcessId;
@@ -19,11 +19,11 @@ const OVER_OTHER_USERS: [(CapabilitySet, &str); 3] = [
 ];
 
 /// `served`: a daemon with the probes answers, so this process needs no rights of its own.
-pub fn examine(markers: &[Marker], served: bool) -> Vec<Finding> {
+pub fn examine(config: &Config, served: bool) -> Vec<Finding> {
     let table = Arc::new(Table::host().with_the_hosts_cgroups());
     let mut findings = vec![process_table(&table), pidfd()];
     let mut of_a_daemon = vec![cgroups(&table), other_users()];
-    of_a_daemon.extend(probes(table, markers));
+    of_a_daemon.extend(probes(table, config));
     findings.extend(of_a_daemon.into_iter().map(|finding| {
         let is_a_right = matches!(finding.name, "other-users" | "bpf-rights")
             || (matches!(finding.name, "cgroups" | "namespaces" | "btf") && is_in_a_container());
@@ -118,7 +118,7 @@ fn other_users() -> Finding {
 }
 
 /// Each requirement of the probes, and then a real load, which follows only this process.
-fn probes(table: Arc<Table>, markers: &[Marker]) -> Vec<Finding> {
+fn probes(table: Arc<Table>, config: &Config) -> Vec<Finding> {
     let mut findings: Vec<_> = REQUIREMENTS
         .iter()
         .map(|requirement| match (requirement.check)() {
@@ -134,7 +134,7 @@ fn probes(table: Arc<Table>, markers: &[Marker]) -> Vec<Finding> {
         findings.push(Finding::new(name, Grade::Skipped, detail));
         return findings;
     }
-    findings.push(match probe_descendants(table, markers) {
+    findings.push(match probe_descendants(table, config) {
         Ok(_) => Finding::new(name, Grade::Ok, "the kernel verified and attached them"),
         Err(error) => Finding::new(name, Grade::Warning, error)
             .remedy("`tracker daemon --source ebpf --log-level debug` logs the verifier's reasons"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Table;
-use crate::config::{Limits, Marker};
+use crate::config::{Config, Limits};
 pub use crate::source::ebpf::follow::follow_probes;
 pub use crate::source::ebpf::unpin;
 use crate::source::ebpf::{Probes, Scope};
@@ -20,21 +20,21 @@ pub fn may_load_probes() -> bool {
 /// Attaches the probes for the whole host. The error says why they cannot load, and what to do.
 pub fn probe_host(
     table: Arc<Table>,
-    markers: &[Marker],
+    config: &Config,
     limits: Limits,
     pin_dir: Option<&Path>,
 ) -> Result<Tracking> {
-    let probes = Probes::start(table, markers, limits, Scope::Host, pin_dir)?;
+    let probes = Probes::start(table, config, limits, Scope::Host, pin_dir)?;
     Ok(Tracking::new(Source::Probes(Box::new(probes))))
 }
 
 /// Attaches probes that follow only this process's descendants, for as long as it runs.
-pub fn probe_descendants(table: Arc<Table>, markers: &[Marker]) -> Result<Tracking> {
+pub fn probe_descendants(table: Arc<Table>, config: &Config) -> Result<Tracking> {
     // Nothing reads the ring while the command runs. The maps have the answer.
     let limits = Limits {
         ring_bytes: 256 << 10,
         ..Limits::default()
     };
-    let probes = Probes::start(table, markers, limits, Scope::Descendants, None)?;
+    let probes = Probes::start(table, config, limits, Scope::Descendants, None)?;
     Ok(Tracking::new(Source::Probes(Box::new(probes))))
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 pub use super::usage::Listeners;
 use super::xnu::{self, Xnu};
-use crate::config::{Limits, Marker};
+use crate::config::{Config, Limits};
 use crate::source::{Finding, Grade, SharedTracking, Tracking};
 use tracker_common::ProcessId;
 
@@ -81,7 +81,7 @@ pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
 }
 
 /// What this host lets this process do.
-pub fn examine(_: &[Marker], _served: bool) -> Vec<Finding> {
+pub fn examine(_: &Config, _served: bool) -> Vec<Finding> {
     let name = "process-table";
     let table = match Table::host().identify(std::process::id()) {
         Ok(_) => Finding::new(name, Grade::Ok, "libproc answers"),
@@ -90,7 +90,7 @@ pub fn examine(_: &[Marker], _served: bool) -> Vec<Finding> {
     vec![table, Finding::new("probes", Grade::Skipped, NO_PROBES)]
 }
 
-pub fn probe_host(_: Arc<Table>, _: &[Marker], _: Limits, _: Option<&Path>) -> Result<Tracking> {
+pub fn probe_host(_: Arc<Table>, _: &Config, _: Limits, _: Option<&Path>) -> Result<Tracking> {
     bail!(NO_PROBES)
 }
 
@@ -98,7 +98,7 @@ pub fn may_load_probes() -> bool {
     false
 }
 
-pub fn probe_descendants(_: Arc<Table>, _: &[Marker]) -> Result<Tracking> {
+pub fn probe_descendants(_: Arc<Table>, _: &Config) -> Result<Tracking> {
     bail!(NO_PROBES)
 }
 

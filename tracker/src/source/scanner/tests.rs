@@ -11,7 +11,7 @@ use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::*;
-use crate::config::Marker;
+use crate::config::{Config, Marker};
 use crate::source::{Depth, SharedTracking, Tracking};
 
 const FIRST_PID: u32 = 5_000_000;
@@ -107,7 +107,7 @@ impl Procfs {
     }
 
     fn tracking(&self) -> Tracking {
-        Tracking::scanning(self.table(), &[Marker::plain("JOB")], None).unwrap()
+        Tracking::scanning(self.table(), &Config::of_marker("JOB"), None).unwrap()
     }
 
     /// The next read of the file gets `text`, and by then `change` has happened.
