@@ -71,6 +71,8 @@ pub enum Doubt {
     UnknownNamespace,
     #[error("the cgroup of a process could not be read in time")]
     UnknownCgroup,
+    #[error("pid {} has lost its parent and the system withholds its environment, so it may be of this job", .0.pid)]
+    WithheldOrphan(ProcessId),
 }
 
 impl Doubt {

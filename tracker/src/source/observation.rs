@@ -33,6 +33,9 @@ pub enum Environment {
     Overwritten(Vec<Vec<u8>>),
     /// It has none, or we lack permission.
     Hidden,
+    /// macOS shows it to nobody. An orphan has lost the parent through which it could be placed.
+    #[cfg_attr(not(target_os = "macos"), allow(dead_code))]
+    Withheld { is_orphan: bool },
     /// The read hung.
     Stuck,
 }

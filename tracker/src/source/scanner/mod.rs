@@ -6,6 +6,7 @@ mod lineage;
 mod observer;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod withheld;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -144,6 +145,8 @@ impl Scanner {
         let mut readings = self.observer.read(&pids).await;
         let chased = chase::newcomers(&self.observer, &mut readings, newest).await;
         self.gaps = readings.gaps().chain(chased.err().map(gap)).collect();
+        let launcher = self.subreaper.as_ref().map(|launcher| launcher.pid);
+        (self.gaps).extend(launcher.and_then(|pid| withheld::orphan_of(pid, &readings)));
         self.unread.clear();
         let known: Vec<u32> = index.processes().map(|process| process.id.pid).collect();
         self.apply(index, &known, readings, began);
@@ -291,7 +294,7 @@ fn seen_again(known: &Process, observation: &Observation) -> Entry {
     let mut entry = known.entry();
     let is_unread = match observation.environment {
         Environment::Overwritten(_) => true,
-        Environment::Hidden => known.comm != observation.comm,
+        Environment::Hidden | Environment::Withheld { .. } => known.comm != observation.comm,
         Environment::Entries(_) | Environment::Stuck => false,
     };
     if is_unread && observation.has_execed {
