@@ -21,7 +21,7 @@ const MARKER: &str = "TRACKER_JOB";
 
 type Test = (&'static str, fn(&Host));
 
-const TESTS: [Test; 9] = [
+const TESTS: [Test; 11] = [
     ("lists_checks_and_reaps", lists_checks_and_reaps),
     ("kills_what_ignores_term", kills_what_ignores_term),
     ("leaves_kept_and_look_alikes", leaves_kept_and_look_alikes),
@@ -31,6 +31,11 @@ const TESTS: [Test; 9] = [
     ("run_stops_a_leftover", run_stops_a_leftover),
     ("run_forwards_a_signal", run_forwards_a_signal),
     ("run_times_out", run_times_out),
+    (
+        "strict_fails_on_a_system_program",
+        strict_fails_on_a_system_program,
+    ),
+    ("frees_a_port", frees_a_port),
 ];
 
 fn main() -> ExitCode {
@@ -105,7 +110,6 @@ impl Drop for Started {
 /// A running process of ours.
 struct Member {
     pid: u32,
-    #[allow(dead_code)]
     port: u16,
     link: UnixStream,
 }
@@ -305,6 +309,24 @@ fn run_stops_a_leftover(host: &Host) {
     let (mut run, leftover) = run(host, "run", "leak");
     assert_eq!(run.0.wait().unwrap().code(), Some(7));
     assert!(!leftover.lives());
+}
+
+/// On macOS that is by doubt, since the orphan's environment is withheld.
+fn strict_fails_on_a_system_program(host: &Host) {
+    // `cat` ends with its input, if nothing stops it.
+    let mut run = host.tracker("run --strict --linger 0s -- /bin/sh -c");
+    run.arg("exec 3<&0; /bin/cat <&3 &").stdin(Stdio::piped());
+    let mut run = Started::by(run.stderr(Stdio::null()));
+    let _input = run.0.stdin.take();
+    assert_eq!(run.0.wait().unwrap().code(), Some(125));
+}
+
+fn frees_a_port(host: &Host) {
+    let (_holder, holder) = host.start(&mut host.member("idle"));
+    let (_other, other) = host.start(&mut host.member("idle"));
+    let report = host.answer(&format!("reap --port {} --yes", holder.port), 0);
+    assert_eq!(report["terminated"], json!([holder.pid]));
+    assert!(!holder.lives() && other.lives());
 }
 
 fn run_forwards_a_signal(host: &Host) {

@@ -22,11 +22,7 @@ pub use facts::{Credentials, Details, Phase, Reading, Traces};
 pub use files::{FileId, Holder, Namespaces, OpenFiles, OpenSocket, Pipe, PipeEnd};
 pub use leak::{Launch, LeakState, OriginKind};
 pub use namespace::{Nesting, Rights, Sandbox, UserNamespace};
-#[cfg(any(test, target_os = "linux"))]
-pub use network::TcpSocket;
-#[cfg(target_os = "linux")]
-pub use network::UnixSocket;
-pub use network::{Address, Client, Connection, Network};
+pub use network::{Address, Client, Connection, Network, TcpSocket, UnixSocket};
 pub use peer::Surroundings;
 #[cfg(target_os = "linux")]
 pub use peer::Users;

@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use bytemuck::{Pod, Zeroable};
 
+const FREAD: u32 = 1;
+
 /// A record with the flavour that asks for it.
 pub trait Record: Pod {
     const FLAVOR: i32;
@@ -16,6 +18,16 @@ pub fn record<T: Pod>(bytes: &[u8]) -> Option<T> {
 
 pub fn records<T: Pod>(bytes: &[u8]) -> impl Iterator<Item = T> {
     bytes.chunks_exact(size_of::<T>()).filter_map(record)
+}
+
+/// What comes before the first NUL, unless that is nothing.
+pub fn text(field: &[u8]) -> Option<&[u8]> {
+    let text = field.split(|&byte| byte == 0).next();
+    text.filter(|text| !text.is_empty())
+}
+
+pub fn minor(device: u32) -> u32 {
+    device & 0xff_ffff
 }
 
 /// Nanoseconds per tick of `mach_absolute_time`, as a fraction: 125/3 on Apple silicon.
@@ -72,7 +84,9 @@ impl Summary {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Birth {
-    _before: [u8; 120],
+    _before: [u8; 108],
+    pub terminal: u32,
+    _between: [u8; 8],
     pub seconds: u64,
     pub microseconds: u64,
 }
@@ -82,6 +96,16 @@ impl Record for Birth {
 }
 
 impl Birth {
+    /// The name of its controlling terminal, which is the console or a pseudo-terminal.
+    pub fn terminal_name(&self) -> Option<String> {
+        const NODEV: u32 = u32::MAX;
+        match self.terminal {
+            NODEV => None,
+            0 => Some("console".into()),
+            device => Some(format!("ttys{:03}", minor(device))),
+        }
+    }
+
     /// What the wall clock showed at the fork.
     pub fn time(&self) -> Option<SystemTime> {
         SystemTime::UNIX_EPOCH
@@ -128,6 +152,7 @@ pub struct Descriptor {
 
 impl Descriptor {
     pub const LIST_FLAVOR: i32 = 1;
+    pub const VNODE: u32 = 1;
     pub const SOCKET: u32 = 2;
     pub const PIPE: u32 = 6;
 }
@@ -149,45 +174,82 @@ impl Record for Pipe {
 
 impl Pipe {
     pub fn is_read_end(&self) -> bool {
-        const FREAD: u32 = 1;
         self.open_flags & FREAD != 0
     }
 }
 
-/// `socket_fdinfo`, with its union read as an Internet socket.
+/// `vnode_info_path`: a file, directory, device or named pipe.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Socket {
-    _file: [u8; 180],
-    protocol: i32,
-    _buffers: [u8; 72],
-    kind: i32,
-    _reserved: u32,
-    /// Each port is in network order, in the low half.
-    foreign_port: u32,
-    local_port: u32,
-    _addresses: [u8; 72],
-    tcp_state: i32,
-    _rest: [u8; 444],
+pub struct Vnode {
+    pub device: u32,
+    _mode_and_links: u32,
+    pub inode: u64,
+    _before: [u8; 100],
+    pub represented_device: u32,
+    _spare: [u8; 16],
+    kind: u32,
+    _file_system: [u8; 12],
+    path: [u8; 1024],
 }
 
-impl Record for Socket {
-    const FLAVOR: i32 = 3;
-}
-
-impl Socket {
-    /// The port of a listening TCP socket, or of a bound and unconnected UDP one.
-    pub fn listening_port(&self) -> Option<u16> {
-        const SOCKINFO_IN: i32 = 1;
-        const SOCKINFO_TCP: i32 = 2;
-        const TSI_S_LISTEN: i32 = 1;
-        let listens = match self.kind {
-            SOCKINFO_TCP => self.tcp_state == TSI_S_LISTEN,
-            SOCKINFO_IN => self.protocol == libc::IPPROTO_UDP && self.foreign_port == 0,
-            _ => false,
-        };
-        Some(u16::from_be(self.local_port as u16)).filter(|&port| listens && port != 0)
+impl Vnode {
+    /// Empty if the kernel no longer knows it.
+    pub fn path(&self) -> &[u8] {
+        text(&self.path).unwrap_or_default()
     }
+
+    pub fn is_fifo(&self) -> bool {
+        const VFIFO: u32 = 7;
+        self.kind == VFIFO
+    }
+}
+
+/// `vnode_fdinfowithpath`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct OpenVnode {
+    open_flags: u32,
+    _file: [u8; 20],
+    pub vnode: Vnode,
+}
+
+impl Record for OpenVnode {
+    const FLAVOR: i32 = 2;
+}
+
+impl OpenVnode {
+    pub fn is_readable(&self) -> bool {
+        self.open_flags & FREAD != 0
+    }
+}
+
+/// `proc_vnodepathinfo`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Directories {
+    pub working: Vnode,
+    _root: Vnode,
+}
+
+impl Record for Directories {
+    const FLAVOR: i32 = 9;
+}
+
+/// `proc_uniqidentifierinfo`, from `sys/proc_info_private.h`. Anybody may read it of any process.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Versions {
+    _before: [u8; 32],
+    /// No two processes have the same.
+    pub own: u32,
+    /// That of its parent by birth. Older kernels leave it 0.
+    pub first_parents: u32,
+    _reserved: [u8; 16],
+}
+
+impl Record for Versions {
+    const FLAVOR: i32 = 17;
 }
 
 /// The answer to `KERN_PROCARGS2`: the number of arguments, the program's path padded to eight
@@ -201,6 +263,11 @@ pub struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
+    /// The kernel gives no error for that. But even an empty environment has the loader's strings.
+    pub fn is_environment_withheld(&self) -> bool {
+        self.environment.iter().all(|&byte| byte == 0)
+    }
+
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (count, rest) = bytes.split_first_chunk()?;
         let count = usize::try_from(i32::from_ne_bytes(*count)).ok()?;

@@ -1,79 +1,107 @@
-//! What ties a process to others. Pipes are read. Sockets are only counted, so whether a process
-//! that has one is in use is not known.
+//! A process's sockets, pipes, terminals and files.
 
 use std::io::{self, ErrorKind};
 
+use rustix::io::Errno;
+
 use super::Kernel;
-use super::decode::{self, Descriptor};
-use super::table::Table;
-use crate::model::{
-    FileId, Holder, Namespaces, Network, OpenFiles, OpenSocket, Pipe, PipeEnd, Traces,
-};
+use super::decode::{self, Descriptor, OpenVnode, Record};
+use super::socket::Socket;
+use super::table::{Table, whole};
+use crate::index::Comm;
+use crate::model::{FileId, Namespaces, OpenFiles, OpenSocket, Pipe, PipeEnd, Traces};
 use tracker_common::ProcessId;
 
-fn unsupported() -> io::Error {
-    io::Error::new(
-        ErrorKind::Unsupported,
-        "on macOS a socket's peer is not read",
-    )
+/// What a descriptor of a file, device or named pipe refers to.
+enum Opened {
+    Live(Box<OpenVnode>),
+    /// As a terminal is when its session ends. Nothing is known of it any more.
+    Revoked,
 }
 
 impl<K: Kernel> Table<K> {
     pub fn open_files(&self, pid: u32) -> io::Result<(ProcessId, OpenFiles)> {
         self.read(pid, |_| {
             let mut files = OpenFiles::default();
-            for fd in self.descriptors(pid, Descriptor::PIPE)? {
-                for end in self.files::<decode::Pipe>(pid, vec![fd])? {
-                    let (fd, reads) = (fd as u32, end.is_read_end());
-                    let inode = if reads { end.handle } else { end.peer_handle };
-                    let pipe = Pipe::Fifo { device: 0, inode };
-                    files.pipes.push(PipeEnd { fd, pipe, reads });
+            for Descriptor { fd, kind } in self.all_descriptors(pid)? {
+                let end = |(pipe, reads)| {
+                    let fd = fd as u32;
+                    PipeEnd { fd, pipe, reads }
+                };
+                match kind {
+                    Descriptor::SOCKET => {
+                        let (socket, fd) = (self.file::<Socket>(pid, fd)?, fd as u32);
+                        let inode = socket.map(|socket| socket.handle);
+                        files
+                            .sockets
+                            .extend(inode.map(|inode| OpenSocket { fd, inode }));
+                    }
+                    Descriptor::PIPE => {
+                        files
+                            .pipes
+                            .extend(self.file(pid, fd)?.map(unnamed).map(end));
+                    }
+                    Descriptor::VNODE if let Some(Opened::Live(file)) = self.opened(pid, fd)? => {
+                        files.pipes.extend(special_file(fd, &file).map(end));
+                        let name = file.vnode.path().rsplit(|&byte| byte == b'/').next();
+                        let lock = name.and_then(|name| name.strip_suffix(b".lock"));
+                        files.locks.extend(lock.map(Into::into));
+                    }
+                    _ => {}
                 }
             }
-            let sockets = self.descriptors(pid, Descriptor::SOCKET)?.into_iter();
-            let socket = |fd| OpenSocket { fd, inode: 0 };
-            files.sockets.extend(sockets.map(|fd| socket(fd as u32)));
             Ok(files)
         })
     }
 
-    pub fn own_network(&self) -> io::Result<u64> {
-        Ok(0)
+    /// Whether the process has the file open.
+    pub fn holds(&self, pid: u32, wanted: FileId) -> io::Result<(ProcessId, bool)> {
+        self.read(pid, |_| {
+            for fd in self.descriptors(pid, Descriptor::VNODE)? {
+                // `stat` gives the device as a signed number of 32 bits.
+                if let Some(Opened::Live(file)) = self.opened(pid, fd)?
+                    && (file.vnode.device, file.vnode.inode) == (wanted.device as u32, wanted.inode)
+                {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
     }
 
-    pub fn network(&self, _pid: u32, _inode: u64) -> io::Result<Network> {
-        Err(unsupported())
+    /// No login uid: the audit record of another process is root's alone to read.
+    pub fn traces(&self, pid: u32) -> io::Result<Traces> {
+        let terminal_on = |fd| -> io::Result<_> {
+            Ok(match self.opened(pid, fd)? {
+                Some(Opened::Revoked) => Some((Comm::new(b"tty"), true)),
+                Some(Opened::Live(file)) => {
+                    let name = file.vnode.path().strip_prefix(b"/dev/");
+                    let name = name.filter(|name| name.starts_with(b"tty"));
+                    name.map(|name| (Comm::new(name), false))
+                }
+                None => None,
+            })
+        };
+        let (_, terminal) = self.read(pid, |_| Ok(terminal_on(0)?.or(terminal_on(1)?)))?;
+        let login_uid = None;
+        Ok(Traces {
+            login_uid,
+            terminal,
+        })
     }
 
-    pub fn holder_of(
-        &self,
-        _pid: u32,
-        _wanted: impl Fn(u64) -> bool,
-    ) -> io::Result<Option<(Holder, Vec<u64>)>> {
-        Err(unsupported())
+    /// `None` if the descriptor is closed, or of another kind.
+    fn opened(&self, pid: u32, fd: i32) -> io::Result<Option<Opened>> {
+        match (self.0).file_info(pid, fd, OpenVnode::FLAVOR, size_of::<OpenVnode>()) {
+            Err(Errno::BADF) => Ok(None),
+            Err(Errno::NOENT) => Ok(Some(Opened::Revoked)),
+            answer => Ok(Some(Opened::Live(Box::new(whole(pid, answer)?)))),
+        }
     }
 
-    pub fn is_unix_socket(&self, _pid: u32, _fd: u32) -> io::Result<bool> {
-        Err(unsupported())
-    }
-
-    /// Each process has to be asked for its ports.
-    pub fn sockets_on(&self, _pid: u32, _port: u16) -> io::Result<Vec<u64>> {
-        Err(unsupported())
-    }
-
-    pub fn holds(&self, _pid: u32, _wanted: FileId) -> io::Result<(ProcessId, bool)> {
-        let message = "on macOS a file's holders are not read";
-        Err(io::Error::new(ErrorKind::Unsupported, message))
-    }
-
+    /// A path means the same to every process.
     pub fn place_of(&self, _pid: u32, _path: &[u8]) -> io::Result<Option<()>> {
-        let message = "on macOS a process's directory is not read";
-        Err(io::Error::new(ErrorKind::Unsupported, message))
-    }
-
-    pub fn traces(&self, _pid: u32) -> io::Result<Traces> {
-        Ok(Traces::default())
+        Ok(Some(()))
     }
 
     pub fn cgroup_mates(&self, _pid: u32) -> io::Result<Vec<u32>> {
@@ -96,5 +124,28 @@ impl<K: Kernel> Table<K> {
     /// There are none.
     pub fn namespaces(&self, _pid: u32) -> io::Result<Namespaces> {
         Ok(Namespaces::default())
+    }
+}
+
+/// A pipe goes by the handle of its read end. Also gives whether this is that end.
+fn unnamed(end: decode::Pipe) -> (Pipe, bool) {
+    let reads = end.is_read_end();
+    let inode = if reads { end.handle } else { end.peer_handle };
+    (Pipe::Fifo { device: 0, inode }, reads)
+}
+
+/// A named pipe or a terminal, and whether the process reads what others write to it.
+fn special_file(fd: i32, file: &OpenVnode) -> Option<(Pipe, bool)> {
+    let vnode = &file.vnode;
+    // The two sides of a terminal have one minor number. Their major numbers are given out at boot.
+    let terminal = Pipe::Terminal(decode::minor(vnode.represented_device));
+    match vnode.path() {
+        _ if vnode.is_fifo() => {
+            let (device, inode) = (vnode.device.into(), vnode.inode);
+            Some((Pipe::Fifo { device, inode }, file.is_readable()))
+        }
+        b"/dev/ptmx" => Some((terminal, true)),
+        path if path.starts_with(b"/dev/ttys") && matches!(fd, 1 | 2) => Some((terminal, false)),
+        _ => None,
     }
 }

@@ -65,10 +65,10 @@ pub fn become_subreaper() -> bool {
     false
 }
 
-/// The system's allocator does this by itself.
 /// A title does not overwrite the environment that `sysctl` shows.
 pub fn watch_execs(_: Arc<crate::config::Markers>, _: crate::source::scanner::Images) {}
 
+/// The system's allocator does this by itself.
 pub fn release_memory() {}
 
 pub fn keep_heap_small() {}

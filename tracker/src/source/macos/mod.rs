@@ -4,11 +4,12 @@
 //! is compiled and tested on Linux too.
 
 mod decode;
-#[cfg(target_os = "macos")]
 mod files;
 mod handle;
 #[cfg(target_os = "macos")]
 mod host;
+mod network;
+mod socket;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,10 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 use super::Kernel;
-use super::decode::{self, Arguments, Birth, Descriptor, Pipe, Record, Resources, Summary, Task};
+use super::decode::{
+    self, Arguments, Birth, Descriptor, Directories, Pipe, Record, Resources, Summary, Task,
+    Versions,
+};
 use crate::config::Markers;
 use crate::index::Comm;
 use crate::model::{Nesting, Surroundings, UidMap};
@@ -16,6 +19,7 @@ use tracker_common::ProcessId;
 
 /// How many milliseconds to wait for a spawn or an exec to set up its stack.
 const EXEC_PATIENCE: u32 = 100;
+const LAUNCHD: u32 = 1;
 /// The descriptors that a listing has room for at first.
 const FIRST_DESCRIPTORS: usize = 1024;
 
@@ -160,14 +164,28 @@ impl<K: Kernel> Table<K> {
                 Err(Errno::NOENT | Errno::SRCH | Errno::PERM | Errno::ACCESS) => None,
                 path => Some(path.map_err(|errno| about(pid, errno))?.into()),
             };
+            let directory =
+                match self
+                    .0
+                    .process_info(pid, Directories::FLAVOR, size_of::<Directories>())
+                {
+                    Err(Errno::NOENT | Errno::SRCH | Errno::PERM | Errno::ACCESS) => None,
+                    answer => decode::text(whole::<Directories>(pid, answer)?.working.path())
+                        .map(Into::into),
+                };
+            let birth = self.info::<Birth>(pid)?;
             Ok(Details {
                 ppid: summary.ppid,
                 uid: summary.real_uid,
                 comm: Comm::new(&summary.comm),
                 command: Details::command_from(command),
                 executable,
-                started: self.info::<Birth>(pid)?.time(),
-                ..Details::default()
+                cgroup: None,
+                directory,
+                terminal: birth.terminal_name().map(|name| Comm::new(name.as_bytes())),
+                is_init: pid == LAUNCHD,
+                is_mere_fork: !summary.has_execed(),
+                started: birth.time(),
             })
         })
     }
@@ -217,12 +235,27 @@ impl<K: Kernel> Table<K> {
         Ok(match self.stack(pid)? {
             Stack::Found(bytes) => {
                 let found = Arguments::parse(&bytes).ok_or_else(|| garbled(pid))?;
-                let entries = markers.select(found.environment);
-                (summary, Environment::Entries(entries))
+                if found.is_environment_withheld() {
+                    let is_orphan = self.is_orphan(pid)?;
+                    return Ok((summary, Environment::Withheld { is_orphan }));
+                }
+                (
+                    summary,
+                    Environment::Entries(markers.select(found.environment)),
+                )
             }
             Stack::Hidden => (self.summary(pid)?, Environment::Hidden),
             Stack::Stuck => (self.summary(pid)?, Environment::Stuck),
         })
+    }
+
+    /// Whether launchd is its parent, and is not known to have started it.
+    fn is_orphan(&self, pid: u32) -> io::Result<bool> {
+        if self.summary(pid)?.ppid != LAUNCHD {
+            return Ok(false);
+        }
+        let first_parent = self.info::<Versions>(pid)?.first_parents;
+        Ok(first_parent == 0 || first_parent != self.info::<Versions>(LAUNCHD)?.own)
     }
 
     fn stack(&self, pid: u32) -> io::Result<Stack> {
@@ -257,25 +290,33 @@ impl<K: Kernel> Table<K> {
         whole(pid, self.0.process_info(pid, T::FLAVOR, size_of::<T>()))
     }
 
-    /// Leaves out the descriptors that are closed, or of another kind.
+    /// `None` if the descriptor is closed, or of another kind.
+    pub(super) fn file<T: Record>(&self, pid: u32, fd: i32) -> io::Result<Option<T>> {
+        match self.0.file_info(pid, fd, T::FLAVOR, size_of::<T>()) {
+            Err(Errno::BADF | Errno::NOTSOCK) => Ok(None),
+            answer => whole(pid, answer).map(Some),
+        }
+    }
+
     pub(super) fn files<T: Record>(&self, pid: u32, fds: Vec<i32>) -> io::Result<Vec<T>> {
-        fds.into_iter()
-            .map(|fd| self.0.file_info(pid, fd, T::FLAVOR, size_of::<T>()))
-            .filter(|answer| !matches!(answer, Err(Errno::BADF | Errno::NOTSOCK)))
-            .map(|answer| whole(pid, answer))
-            .collect()
+        let files = fds.into_iter().map(|fd| self.file(pid, fd));
+        files.filter_map(Result::transpose).collect()
     }
 
     pub(super) fn descriptors(&self, pid: u32, kind: u32) -> io::Result<Vec<i32>> {
+        let all = self.all_descriptors(pid)?.into_iter();
+        let of_kind = all.filter(|descriptor| descriptor.kind == kind);
+        Ok(of_kind.map(|descriptor| descriptor.fd).collect())
+    }
+
+    pub(super) fn all_descriptors(&self, pid: u32) -> io::Result<Vec<Descriptor>> {
         let mut bytes = FIRST_DESCRIPTORS * size_of::<Descriptor>();
         loop {
             let listing = self.0.process_info(pid, Descriptor::LIST_FLAVOR, bytes);
             let listing = listing.map_err(|errno| about(pid, errno))?;
             // A full buffer may have been too small.
             if listing.len() < bytes {
-                let found = decode::records::<Descriptor>(&listing);
-                let of_kind = found.filter(|descriptor| descriptor.kind == kind);
-                return Ok(of_kind.map(|descriptor| descriptor.fd).collect());
+                return Ok(decode::records(&listing).collect());
             }
             bytes *= 4;
         }
@@ -291,7 +332,7 @@ enum Stack {
     Stuck,
 }
 
-fn whole<T: bytemuck::Pod>(pid: u32, answer: Result<Vec<u8>, Errno>) -> io::Result<T> {
+pub(super) fn whole<T: bytemuck::Pod>(pid: u32, answer: Result<Vec<u8>, Errno>) -> io::Result<T> {
     decode::record(&answer.map_err(|errno| about(pid, errno))?).ok_or_else(|| garbled(pid))
 }
 

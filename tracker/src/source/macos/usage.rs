@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Kernel;
-use super::decode::{Descriptor, Socket};
+use super::socket::Socket;
 use super::table::Table;
 use crate::source::Usage;
 use tracker_common::ProcessId;
@@ -31,7 +31,7 @@ impl<K: Kernel> Table<K> {
     /// Every port that the process listens on.
     pub fn ports(&self, pid: u32, _: &Listeners) -> io::Result<(ProcessId, Vec<u16>)> {
         self.read(pid, |_| {
-            let sockets = self.files::<Socket>(pid, self.descriptors(pid, Descriptor::SOCKET)?)?;
+            let sockets = self.sockets(pid)?;
             Ok(sockets.iter().filter_map(Socket::listening_port).collect())
         })
     }

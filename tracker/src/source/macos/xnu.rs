@@ -10,7 +10,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Kernel;
-use super::decode::{Birth, Descriptor, Record, Resources, Summary, Task, Timebase};
+use super::decode::{
+    Birth, Descriptor, Directories, Record, Resources, Summary, Task, Timebase, Vnode,
+};
 
 /// `PID_MAX` is 99,999, so the listing is never cut short.
 const MAX_PIDS: usize = 100_000;
@@ -147,10 +149,10 @@ fn sysctl(
 
 /// Our records against libc's, which its CI checks against Apple's headers.
 macro_rules! same_layout {
-    ($ours:ty = $theirs:ty { $($our_field:ident = $their_field:ident),* }) => {
+    ($ours:ty = $theirs:ty { $($our_field:ident = $($their_field:ident).+),* }) => {
         const _: () = {
             assert!(size_of::<$ours>() == size_of::<$theirs>());
-            $(assert!(offset_of!($ours, $our_field) == offset_of!($theirs, $their_field));)*
+            $(assert!(offset_of!($ours, $our_field) == offset_of!($theirs, $($their_field).+));)*
         };
     };
 }
@@ -159,7 +161,14 @@ same_layout!(Summary = libc::proc_bsdshortinfo {
     ppid = pbsi_ppid, status = pbsi_status, comm = pbsi_comm, flags = pbsi_flags,
     real_uid = pbsi_ruid, saved_uid = pbsi_svuid
 });
-same_layout!(Birth = libc::proc_bsdinfo { seconds = pbi_start_tvsec, microseconds = pbi_start_tvusec });
+same_layout!(Birth = libc::proc_bsdinfo {
+    terminal = e_tdev, seconds = pbi_start_tvsec, microseconds = pbi_start_tvusec
+});
+same_layout!(Vnode = libc::vnode_info_path {
+    device = vip_vi.vi_stat.vst_dev, inode = vip_vi.vi_stat.vst_ino,
+    represented_device = vip_vi.vi_stat.vst_rdev
+});
+same_layout!(Directories = libc::proc_vnodepathinfo { working = pvi_cdir });
 same_layout!(Task = libc::proc_taskinfo { running_threads = pti_numrunning });
 same_layout!(Resources = libc::rusage_info_v0 {
     user_time = ri_user_time, system_time = ri_system_time, resident_bytes = ri_resident_size,

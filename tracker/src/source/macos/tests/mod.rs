@@ -1,6 +1,8 @@
 //! The table over a made-up kernel, whose records are written at the offsets that a C compiler
 //! gives for xnu's headers.
 
+mod ties;
+
 use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::time::{Duration, SystemTime};
@@ -22,6 +24,7 @@ use tracker_common::ProcessId;
 const PID: u32 = 77;
 /// 3,000,003 ticks of Apple silicon.
 const ID: ProcessId = ProcessId::new(PID, 125_000_125);
+const LAUNCHDS_VERSION: u32 = 7;
 const STACK: &[u8] = b"\x02\0\0\0/bin/x\0\0x\0JOB=argument\0SECRET=1\0JOB=a\0\0\0ptr_munge=\0";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +41,8 @@ enum State {
     AnotherUsersZombie,
     OutOfMemory,
     CutShort,
+    /// One of Apple's programs, with its parent's pid and the version of its parent by birth.
+    Restricted(u32, u32),
 }
 use State::*;
 
@@ -110,15 +115,27 @@ impl Kernel for &Fake {
             Spawning => (1, 0x10),
             _ => (2, 0x4010),
         };
+        let (parent, first_parent) = match state {
+            Restricted(parent, first_parent) => (parent, first_parent),
+            _ => (70, 0),
+        };
         let answer = match flavor {
             _ if state == CutShort => vec![0; 8],
             1 => words(&[0, 1, 1, 6, 5, 6, 6, 2, 7, 2, 8, 2, 9, 2]).into(),
-            3 => record(136, &[(120, words(&[1_700_000_000, 0, 250_000, 0]))]),
+            3 => record(
+                136,
+                &[
+                    (108, words(&[16 << 24 | 3])),
+                    (120, words(&[1_700_000_000, 0, 250_000, 0])),
+                ],
+            ),
+            9 => record(2352, &[(152, b"/work\0")]),
+            17 => record(56, &[(32, words(&[LAUNCHDS_VERSION, first_parent]))]),
             4 => record(96, &[(88, words(&[0]))]),
             13 => record(
                 64,
                 &[
-                    (4, words(&[70])),
+                    (4, words(&[parent])),
                     (12, words(&[status])),
                     (16, b"x\0"),
                     (32, words(&[flags])),
@@ -184,6 +201,7 @@ impl Kernel for &Fake {
     fn arguments(&self, _: u32) -> Result<Vec<u8>, Errno> {
         match self.call() {
             Ok(Running | Replaced) => Ok(STACK.into()),
+            Ok(Restricted(..)) => Ok(STACK[..27].into()),
             Ok(CutShort) => Ok(STACK[..3].into()),
             Err(Errno::NOMEM) => Err(Errno::NOMEM),
             _ => Err(Errno::INVAL),
@@ -251,6 +269,27 @@ fn observations() {
 }
 
 #[test]
+fn a_withheld_environment_is_not_an_empty_one() {
+    let markers = Markers::new(&[Marker::plain("JOB")], [1, 1]).unwrap();
+    for (parent, first_parent, expected) in [
+        (70, 900, false),
+        (1, LAUNCHDS_VERSION, false),
+        (1, 900, true),
+        (1, 0, true),
+    ] {
+        let kernel = Fake::always(Restricted(parent, first_parent));
+        let seen = Table(&kernel).observe(PID, Depth::Full, &markers).unwrap();
+        assert!(seen.environment.is_unread());
+        assert!(
+            matches!(seen.environment, Environment::Withheld { is_orphan } if is_orphan == expected),
+            "{seen:?}"
+        );
+    }
+    let emptied = Arguments::parse(b"\x01\0\0\0/bin/x\0\0x\0\0\0ptr_munge=\0").unwrap();
+    assert!(!emptied.is_environment_withheld());
+}
+
+#[test]
 fn a_signal_goes_only_to_the_process_that_was_opened() {
     for (to, expected, ended) in [
         (Running, Ok(true), false),
@@ -284,6 +323,8 @@ fn facts() {
     assert_eq!((id, details.comm.bytes()), (ID, &b"x"[..]));
     assert_eq!(details.argv(), [&b"x"[..], b"JOB=argument"]);
     assert_eq!(details.executable.as_deref(), Some(&b"/bin/x"[..]));
+    assert_eq!(details.directory.as_deref(), Some(&b"/work"[..]));
+    assert_eq!(details.terminal.unwrap().bytes(), b"ttys003");
     let started = SystemTime::UNIX_EPOCH + Duration::from_millis(1_700_000_000_250);
     assert_eq!(details.started, Some(started));
     let (real, saved) = (501, 502);
@@ -312,12 +353,14 @@ fn usage_and_ports() {
 
 #[test]
 fn a_failure_at_any_call_fails_the_read() {
-    let reads: [fn(Table<&Fake>) -> bool; 7] = [
+    let reads: [fn(Table<&Fake>) -> bool; 9] = [
         |table| table.check().is_ok(),
         |table| table.details(PID, Depth::Full).is_ok(),
         |table| table.output_pipes(PID).is_ok(),
         |table| table.input_pipes(PID, true).is_ok(),
         |table| table.ports(PID, &Listeners::default()).is_ok(),
+        |table| table.open_files(PID).is_ok(),
+        |table| table.traces(PID).is_ok(),
         |table| table.usage(PID).is_ok(),
         |table| table.presence(ID).is_ok(),
     ];
