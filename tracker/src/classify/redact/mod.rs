@@ -114,6 +114,8 @@ struct Redactor {
     /// This is a script in which nothing has been quoted yet, so an operator is the shell's.
     is_unquoted: bool,
     oracle_login: bool,
+    /// After the word `bg`, `--env` is ours, and any of its values may be a secret.
+    is_background_job: bool,
     /// For how many more words a setter holds.
     setting: u8,
     follows_secret_name: bool,
@@ -191,6 +193,11 @@ impl Redactor {
         if let Some(password) = self.address_password(word) {
             return Some(password);
         }
+        self.is_background_job |= name == "bg";
+        let sets_variable = self.is_background_job && name == "--env";
+        if sets_variable && after.starts_with('=') {
+            return joined_value(word, end + 1, Value::After('='));
+        }
         let is_login = matches!(name, "-u" | "-U" | "--user" | "--proxy-user");
         if is_login && after.starts_with('=') {
             return joined_value(word, end + 1, Value::MaybeLogin);
@@ -209,6 +216,8 @@ impl Redactor {
         };
         let value = if is_login {
             Value::MaybeLogin
+        } else if sets_variable {
+            Value::After('=')
         } else if names_value || name == "Bearer" || (is_flag && is_secret_name(name)) {
             Value::Secret
         } else if is_setting && follows_setter {

@@ -24,6 +24,10 @@ fn hides_secrets_however_the_line_is_split() {
             "env SECRET_KEY_BASE=*** MYSQL_PWD=***",
         ),
         (
+            "tracker bg start --env DB=hunter2 --env=A=hunter2 --env B app",
+            "tracker bg start --env DB=*** --env=A=*** --env B app",
+        ),
+        (
             "java -Ddb.password=hunter2 App",
             "java -Ddb.password=*** App",
         ),
