@@ -22,6 +22,19 @@ pub fn detached(command: &mut Command) -> &mut Command {
     }
 }
 
+/// Runs the command as the leader of a new session, with `slave` as its terminal and as its three
+/// streams. It must stay open until the spawn.
+pub fn leading_a_terminal(command: &mut Command, slave: RawFd) -> &mut Command {
+    // SAFETY: between fork and exec the closure only makes system calls. The descriptor that it
+    // takes is the child's copy, which nothing else in the child uses.
+    unsafe {
+        command.pre_exec(move || {
+            let own = OwnedFd::from_raw_fd(slave);
+            Ok(rustix_openpty::login_tty(own)?)
+        })
+    }
+}
+
 /// Takes every descriptor above stderr that this process inherited. Those that the caller drops
 /// are closed: a job must not hold its starter's pipes and locks for life.
 ///

@@ -18,6 +18,15 @@ const MAX_STATUS_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Listeners(DashMap<Option<u64>, Arc<OnceLock<HashMap<u64, u16>>>>);
 
+/// The tables of sockets, each with the state in which its sockets listen.
+const TABLES: &[(&str, u8)] = &[
+    ("tcp", TCP_LISTEN),
+    ("tcp6", TCP_LISTEN),
+    ("udp", UDP_UNCONNECTED),
+    ("udp6", UDP_UNCONNECTED),
+];
+const TCP_TABLES: &[(&str, u8)] = TABLES.split_at(2).0;
+
 impl Table {
     /// Without the ports.
     pub fn usage(&self, pid: u32) -> io::Result<(ProcessId, Usage)> {
@@ -38,9 +47,15 @@ impl Table {
         self.read_files(pid, |thread| thread.ports(listeners))
     }
 
+    /// Whether `port`, which the process listens on, takes TCP connections.
+    pub fn is_tcp_port(&self, pid: u32, port: u16) -> io::Result<bool> {
+        let sockets = self.read_running(pid, |_, thread| thread.listening_sockets(TCP_TABLES))?;
+        Ok(sockets.values().any(|&own| own == port))
+    }
+
     /// The inodes of the sockets that listen on the port, in the network that `pid` is in.
     pub fn sockets_on(&self, pid: u32, port: u16) -> io::Result<Vec<u64>> {
-        let sockets = self.read_running(pid, |_, thread| thread.listening_sockets())?;
+        let sockets = self.read_running(pid, |_, thread| thread.listening_sockets(TABLES))?;
         let on_the_port = sockets.into_iter().filter(|&(_, own)| own == port);
         Ok(on_the_port.map(|(inode, _)| inode).collect())
     }
@@ -65,7 +80,7 @@ impl ProcessDirectory {
         let ports = match known.get() {
             Some(ports) => ports,
             None => {
-                let ports = self.listening_sockets()?;
+                let ports = self.listening_sockets(TABLES)?;
                 // One that has begun to exit shows no table.
                 self.running()?;
                 known.get_or_init(|| ports)
@@ -77,14 +92,9 @@ impl ProcessDirectory {
             .collect())
     }
 
-    fn listening_sockets(&self) -> io::Result<HashMap<u64, u16>> {
+    fn listening_sockets(&self, tables: &[(&str, u8)]) -> io::Result<HashMap<u64, u16>> {
         let mut ports = HashMap::default();
-        for (table, wanted) in [
-            ("tcp", TCP_LISTEN),
-            ("tcp6", TCP_LISTEN),
-            ("udp", UDP_UNCONNECTED),
-            ("udp6", UDP_UNCONNECTED),
-        ] {
+        for &(table, wanted) in tables {
             self.each_row(table, |row| match inet_socket(row) {
                 Some((state, socket)) if state == wanted => {
                     ports.insert(socket.inode, socket.local.port());

@@ -28,6 +28,13 @@ impl<K: Kernel> Table<K> {
         })
     }
 
+    /// Whether `port`, which the process listens on, takes TCP connections.
+    pub fn is_tcp_port(&self, pid: u32, port: u16) -> io::Result<bool> {
+        let sockets = self.sockets(pid)?;
+        let mut tcp = sockets.iter().filter(|socket| socket.as_tcp(0).is_some());
+        Ok(tcp.any(|socket| socket.listening_port() == Some(port)))
+    }
+
     /// Every port that the process listens on.
     pub fn ports(&self, pid: u32, _: &Listeners) -> io::Result<(ProcessId, Vec<u16>)> {
         self.read(pid, |_| {

@@ -349,6 +349,8 @@ fn usage_and_ports() {
     assert_eq!(Table(&kernel).usage(PID).unwrap(), (ID, usage));
     let ports = Table(&kernel).ports(PID, &Listeners::default());
     assert_eq!(ports.unwrap(), (ID, vec![3000, 5353]));
+    let is_tcp = |port| Table(&kernel).is_tcp_port(PID, port).unwrap();
+    assert_eq!([3000, 5353].map(is_tcp), [true, false]);
 }
 
 #[test]
