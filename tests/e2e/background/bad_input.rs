@@ -9,6 +9,7 @@ use super::{Bg, each, pid, state};
 pub fn tests(suite: &mut Suite) {
     suite.test(is_refused_by_cause_and_other_jobs_go_on);
     suite.test(only_one_of_many_starts_gets_the_name);
+    suite.test(a_command_in_one_word_is_shown_its_right_form);
     suite.test(a_closed_stdin_is_an_error);
     suite.test(a_job_that_never_reads_holds_up_only_the_writer);
     suite.test(floods_do_not_grow_the_supervisor);
@@ -62,6 +63,15 @@ fn is_refused_by_cause_and_other_jobs_go_on() {
         ("output job --filter ( --regex", "bad regex"),
         ("output job --after soon", "a cursor looks like"),
         ("stop job --grace 2d", "at most 24 hours"),
+        ("wait job --for-port 0", "from 1 to 65535, or `any`"),
+        (
+            "start --name a --wait-for-port http -- true",
+            "from 1 to 65535",
+        ),
+        ("restart job --wait-for ( --regex", "bad regex"),
+        ("restart job --grace 2d", "at most 24 hours"),
+        ("signal job LOUD", "no such signal"),
+        ("signal job 0", "no such signal"),
         ("stop nobody", "no job is named `nobody`"),
         ("write missing text", "`missing` has finished"),
     ] {
@@ -73,6 +83,22 @@ fn is_refused_by_cause_and_other_jobs_go_on() {
         ["job running", "missing exited spawn_error"]
     );
     assert_eq!(each(&jobs[0]["watches"], &["pattern"]), ["kept"]);
+}
+
+fn a_command_in_one_word_is_shown_its_right_form() {
+    for (line, form) in [
+        ("npm run dev", "`-- npm run dev`"),
+        ("./app --token hunter2", "`-- ./app --token ***`"),
+        ("make && ./app", "`-- sh -c 'make && ./app'`"),
+        ("echo 'a b'", r"`-- sh -c 'echo '\''a b'\'''`"),
+        ("DB=hunter2 ./app", "`-- sh -c '...'`"),
+    ] {
+        let refused = tracker(["bg", "start", "--name", "job", line]).run();
+        assert!(!refused.exits(2).says(form).stderr.contains("hunter2"));
+    }
+    sh("cp /bin/sh 'my app' && tracker bg start --name job './my app'")
+        .run()
+        .exits(0);
 }
 
 fn only_one_of_many_starts_gets_the_name() {

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use tracker_tests::*;
 
-use super::{Bg, each, end, on_every_host, pid, state};
+use super::{Bg, each, end, on_every_host, pid, replace_unseen, state};
 
 pub fn tests(suite: &mut Suite) {
     suite.test(a_kept_process_that_no_scan_finds_is_not_clean);
@@ -150,13 +150,7 @@ fn an_end_that_nobody_saw_is_lost() {
 fn a_pid_that_was_reused_is_not_the_job() {
     let bg = Bg::default();
     let job = bg.start("", "exec sleep 600");
-    let born = procfs::stat(pid(&job["pid"])).unwrap().start_ticks;
-    end(&job["supervisor_pid"], Signal::KILL);
-    end(&job["pid"], Signal::KILL);
-    let bystander = wait_for("another process has the pid", || {
-        Bystander::at(pid(&job["pid"]))
-            .filter(|new| procfs::stat(new.pid()).unwrap().start_ticks > born)
-    });
+    let bystander = replace_unseen(&job);
     assert_eq!(state(&bg.json("stop job")), "exited lost");
     bystander.assert_untouched();
 }

@@ -1,21 +1,23 @@
 //! `tracker mcp`, through the official SDK and on the wire.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{ChildStdout, Command, Stdio};
-
 use tracker_tests::*;
 
+use super::mcp_server::{SDK_NEEDS, Server, run_sdk_script};
 use super::{Bg, each, pid, state};
 
 pub fn tests(suite: &mut Suite) {
-    let node = [Need::Checkout, Need::Program("node"), Need::Program("npm")];
+    suite
+        .test(a_long_wait_reports_progress)
+        .needs(SDK_NEEDS)
+        .slow();
+    suite.test(only_tools_that_change_nothing_are_called_harmless);
     suite
         .row(the_sdk_drives_a_dev_server, "alone", None)
-        .needs(node)
+        .needs(SDK_NEEDS)
         .slow();
     suite
         .row(the_sdk_drives_a_dev_server, "ebpf", Some(Source::Ebpf))
-        .needs(node)
+        .needs(SDK_NEEDS)
         .needs([Need::Bpf])
         .slow();
     for (name, signal) in [
@@ -38,90 +40,32 @@ pub fn tests(suite: &mut Suite) {
     suite.test(bad_calls_get_errors_that_name_the_cause);
 }
 
-struct Server {
-    judge: Judge,
-    replies: BufReader<ChildStdout>,
-    last_id: u64,
-}
-
-impl Server {
-    fn start(command: &mut Command) -> Self {
-        let mut judge = Judge::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-        let mut server = Self {
-            replies: BufReader::new(judge.stdout.take().unwrap()),
-            judge,
-            last_id: 0,
-        };
-        let client = json!({"name": "test", "version": "1"});
-        server.request(
-            "initialize",
-            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
-        );
-        server.reply();
-        server.send(json!({"method": "notifications/initialized"}));
-        server
-    }
-
-    fn alone() -> Self {
-        Self::start(&mut tracker(["mcp"]))
-    }
-
-    fn send(&mut self, mut message: Value) {
-        message["jsonrpc"] = "2.0".into();
-        writeln!(self.judge.stdin.as_mut().unwrap(), "{message}").unwrap();
-    }
-
-    fn request(&mut self, method: &str, params: Value) -> u64 {
-        self.last_id += 1;
-        self.send(json!({"id": self.last_id, "method": method, "params": params}));
-        self.last_id
-    }
-
-    /// The result of the last request.
-    fn reply(&mut self) -> Value {
-        let mut messages = (&mut self.replies)
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        messages
-            .find(|message| message["id"] == self.last_id)
-            .unwrap()["result"]
-            .take()
-    }
-
-    /// Whether the call failed, and its texts.
-    fn texts(&mut self, tool: &str, arguments: Value) -> (bool, Vec<String>) {
-        self.request("tools/call", json!({"name": tool, "arguments": arguments}));
-        let result = self.reply();
-        (
-            result["isError"] == true,
-            each(&result["content"], &["text"]),
-        )
-    }
-
-    /// The result, with any notices that rode along as its member `notices`.
-    #[track_caller]
-    fn call(&mut self, tool: &str, arguments: Value) -> Value {
-        let (failed, texts) = self.texts(tool, arguments);
-        assert!(!failed, "{texts:?}");
-        let members = |text: &String| serde_json::from_str::<serde_json::Map<_, _>>(text).unwrap();
-        Value::Object(texts.iter().flat_map(members).collect())
-    }
-}
-
 fn the_sdk_drives_a_dev_server(source: Option<Source>) {
-    let peers = peers::npm(&["@modelcontextprotocol/sdk@1.32.3", "vite@6.3.5"]);
     let bg = Bg::on(source);
-    let mut node = bg.pointed(Command::new("node"));
-    let judge = Judge::spawn(
-        node.arg(checkout().join("tests/e2e/background/sdk-client.mjs"))
-            .arg(peers),
-    );
-    assert_eq!(judge.wait().code(), Some(0));
-    judge.wait_empty();
+    run_sdk_script(&bg, "sdk-client.mjs");
     assert!(
         bg.stdout("output dev --raw").contains('\x1b'),
         "the server printed no escapes to remove"
     );
+}
+
+fn a_long_wait_reports_progress() {
+    run_sdk_script(&Bg::default(), "sdk-progress.mjs");
+}
+
+fn only_tools_that_change_nothing_are_called_harmless() {
+    let mut server = Server::alone();
+    server.request("tools/list", json!({}));
+    let tools = server.reply()["tools"].take();
+    let with = |hint: &str, value: bool| {
+        let tools = tools.as_array().unwrap().iter();
+        let tools = tools.filter(|tool| tool["annotations"][hint] == value);
+        each(&tools.cloned().collect(), &["name"])
+    };
+    let harmless = ["list", "output", "wait", "tree", "orphaned_jobs", "leaks"];
+    assert_eq!(with("readOnlyHint", true), harmless);
+    assert_eq!(with("destructiveHint", false), harmless);
+    assert_eq!(with("openWorldHint", true), ["start", "restart", "write"]);
 }
 
 fn its_jobs_end_with_it_unless_kept(signal: Option<Signal>) {
@@ -198,8 +142,7 @@ fn finds_and_stops_a_leak() {
         ("reap", json!({"leak": work}), "not the pid of a leak"),
         ("leaks", json!({"dir": "typo"}), "typo"),
     ] {
-        let (failed, texts) = server.texts(tool, arguments);
-        assert!(failed && texts[0].contains(cause), "{texts:?}");
+        server.refuses(tool, arguments, cause);
     }
     server.call("reap", json!({"leak": leak}));
     assert_eq!(job.left(), [work]);
@@ -227,7 +170,7 @@ fn adopts_a_process_with_no_daemon() {
 
 fn its_own_notices_ride_along_once() {
     let (bg, mut server) = (Bg::finished("", "true"), Server::alone());
-    server.call(
+    let started = server.call(
         "start",
         json!({"name": "own", "command": "cat; exit 2", "watches": [{"pattern": "old"}]}),
     );
@@ -235,7 +178,8 @@ fn its_own_notices_ride_along_once() {
         "update",
         json!({"name": "own", "clear": true, "add": [{"pattern": "n.w", "regex": true}]}),
     );
-    bg.stdout("write own old-new --close");
+    let id = started["job"]["id"].as_str().unwrap();
+    bg.stdout(&format!("write {id} old-new --close"));
     bg.run("wait own").exits(2);
     let notices = each(
         &server.call("list", json!({}))["notices"],
@@ -343,6 +287,18 @@ fn bad_calls_get_errors_that_name_the_cause() {
             "watches[0].pattern",
         ),
         (
+            "start",
+            json!({"name": "a", "command": "true", "wait_for_port": 70000}),
+            "1 to 65535",
+        ),
+        ("wait", json!({"name": "a", "port": [80]}), "1 to 65535"),
+        (
+            "signal",
+            json!({"name": "a", "signal": "LOUD"}),
+            "no such signal",
+        ),
+        ("restart", json!({"name": "a"}), "no job is named `a`"),
+        (
             "wait",
             json!({"name": "a", "timeout_seconds": -1}),
             "seconds run from 0",
@@ -353,8 +309,7 @@ fn bad_calls_get_errors_that_name_the_cause() {
             "no job is named `\\x1b[2J`",
         ),
     ] {
-        let (failed, texts) = server.texts(tool, arguments);
-        assert!(failed && texts[0].contains(cause), "{texts:?}");
+        server.refuses(tool, arguments, cause);
     }
     assert_eq!(server.call("list", json!({}))["jobs"], json!([]));
 }

@@ -4,13 +4,23 @@ mod adopt;
 mod bad_input;
 mod life;
 mod mcp;
+mod mcp_server;
 mod notices;
 mod output;
+mod ports;
+mod projects;
+mod restart;
+mod sessions;
+mod signal;
+mod terminal;
+mod variables;
 
+use std::net::TcpListener;
 use std::process::Command;
 
 use tracker_tests::{
-    CommandExt, Daemon, Finished, Signal, Source, Suite, Value, procfs, tracker, wait_until,
+    Bystander, CommandExt, Daemon, Finished, Signal, Source, Suite, Value, procfs, sh, tracker,
+    wait_for, wait_until,
 };
 
 pub fn tests(suite: &mut Suite) {
@@ -20,6 +30,13 @@ pub fn tests(suite: &mut Suite) {
     mcp::tests(suite);
     notices::tests(suite);
     output::tests(suite);
+    ports::tests(suite);
+    projects::tests(suite);
+    restart::tests(suite);
+    sessions::tests(suite);
+    signal::tests(suite);
+    terminal::tests(suite);
+    variables::tests(suite);
 }
 
 /// Adds a test three times: with no daemon, and with one on each source.
@@ -120,6 +137,19 @@ impl Bg {
     }
 }
 
+/// The interpreter itself, since `python3` can be a version manager's slow script.
+fn python() -> String {
+    let found = sh("python3 -c 'import sys; print(sys.executable)'").run();
+    found.exits(0).stdout.trim().into()
+}
+
+/// A free one, below the range from which the kernel gives other tests their ports.
+fn fixed_port() -> u16 {
+    let first = 10_000 + (std::process::id() % 20_000) as u16;
+    let is_free = |&port: &u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    (first..32_000).find(is_free).expect("a free port")
+}
+
 /// The members of `object` that are set, joined by spaces.
 fn words(object: &Value, members: &[&str]) -> String {
     let set = members
@@ -153,4 +183,15 @@ fn pid(value: &Value) -> u32 {
 fn end(process: &Value, signal: Signal) {
     procfs::signal_own(pid(process), signal);
     wait_until("the process is gone", || !procfs::is_live(pid(process)));
+}
+
+/// Kills a job's supervisor and then its command, and gives the command's pid to another process.
+fn replace_unseen(job: &Value) -> Bystander {
+    let born = procfs::stat(pid(&job["pid"])).unwrap().start_ticks;
+    end(&job["supervisor_pid"], Signal::KILL);
+    end(&job["pid"], Signal::KILL);
+    wait_for("another process has the pid", || {
+        Bystander::at(pid(&job["pid"]))
+            .filter(|new| procfs::stat(new.pid()).unwrap().start_ticks > born)
+    })
 }

@@ -4,13 +4,9 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { createServer } from "node:net";
 
-const peers = process.argv[2];
-const loadPeer = createRequire(`${peers}/`);
-const { Client } = loadPeer("@modelcontextprotocol/sdk/client/index.js");
-const { StdioClientTransport } = loadPeer("@modelcontextprotocol/sdk/client/stdio.js");
+import { connect, peers } from "./sdk.mjs";
 
 /** Binds a loopback port and lets go of it. @param {number} port */
 async function bind(port) {
@@ -21,17 +17,7 @@ async function bind(port) {
   return address.port;
 }
 
-const client = new Client({ name: "test", version: "1" });
-const env = { TRACKER_SOCKET: process.env.TRACKER_SOCKET, FORCE_COLOR: "1" };
-await client.connect(new StdioClientTransport({ command: "tracker", args: ["mcp"], env }));
-
-/** @param {string} name @param {object} args */
-async function call(name, args) {
-  /** @type {{isError: boolean, content: {text: string}[]}} */
-  const result = await client.callTool({ name, arguments: args });
-  assert(!result.isError, result.content[0].text);
-  return Object.assign({}, ...result.content.map(({ text }) => JSON.parse(text)));
-}
+const { client, call, enter } = await connect({ env: { FORCE_COLOR: "1" } });
 
 /** @type {{tools: {name: string, description: string}[]}} */
 const { tools } = await client.listTools();
@@ -60,4 +46,18 @@ const stopped = await call("stop", { name: "dev" });
 await bind(port);
 assert.equal(stopped.job.status, "killed");
 assert.equal(stopped.notices[0].attention, "context");
+
+// Vite reads its keys only from a terminal.
+const keyed = await call("start", { name: "keys", command: vite, pty: true, wait_for: "h + enter", wait_for_port: port });
+assert.equal(keyed.port, port, JSON.stringify(keyed));
+assert.equal(await enter("keys", "h", "to quit"), "  press q + enter to quit");
+assert.match(await enter("keys", "r", "server restarted"), /^[^\\]*\[vite\] server restarted\.$/);
+
+const again = await call("restart", { name: "keys", wait_for: "h + enter", wait_for_port: "any" });
+assert.equal(again.port, port, JSON.stringify(again));
+assert.notEqual(again.job.pid, keyed.job.pid);
+assert.match(await (await fetch(`http://127.0.0.1:${port}/`)).text(), /served/);
+await call("write", { name: "keys", text: "q\n" });
+assert.equal((await call("wait", { name: "keys" })).job.exit_code, 0);
+await bind(port);
 await client.close();

@@ -11,6 +11,10 @@ pub fn tests(suite: &mut Suite) {
     suite.test(finished_jobs).needs(NEEDS);
     suite.per_source(a_running_job).needs(NEEDS);
     suite.test(a_job_with_no_supervisor).needs(NEEDS);
+    suite
+        .test(a_job_belongs_to_the_project_of_its_directory)
+        .needs(NEEDS);
+    suite.test(jobs_under_xdg_state_home).needs(NEEDS);
 }
 
 /// `PROGRAM bg --json WORDS`
@@ -153,4 +157,55 @@ fn a_job_with_no_supervisor() {
     left.sort_unstable();
     assert_eq!(reasons(&stopped["cleanup"]["spared"]), left);
     assert_eq!(judge.left(), left.map(|(pid, _)| pid));
+}
+
+fn a_job_belongs_to_the_project_of_its_directory() {
+    sh("mkdir -p app/.git app/web && touch app/.git/HEAD")
+        .run()
+        .exits(0);
+    let script = "trap 'echo reloaded' HUP; echo up; while :; do read -r _; done";
+    let mut start = old("start --name job --dir app/web --watch up --wait-for up -- sh -c");
+    let id = answer(start.arg(script))["job"]["id"].take();
+    let id = id.as_str().unwrap();
+    let in_app = |words| answer(new(words).current_dir("app"));
+
+    new("stop job").run().exits(2).says(id);
+    assert_eq!(answer(&mut new("list"))["jobs"], json!([]));
+    assert_eq!(kinds(&answer(&mut new("list --all"))["jobs"], "/id"), [id]);
+    new(&format!("restart {id}"))
+        .run()
+        .exits(2)
+        .says("an earlier tracker started it");
+    in_app("signal job HUP");
+    in_app("wait job --for reloaded --timeout 30s");
+    assert_eq!(answer(&mut new(&format!("stop {id}")))["status"], "killed");
+    assert_eq!(answer(&mut new("notices"))["notices"], json!([]));
+    assert_eq!(
+        kinds(&in_app("notices")["notices"], "/kind"),
+        ["end", "match"]
+    );
+}
+
+/// New jobs go to the home directory, and these stay where they are.
+fn jobs_under_xdg_state_home() {
+    let with_xdg = |mut command: Command| {
+        command
+            .env_remove("TRACKER_BG_DIR")
+            .env("XDG_STATE_HOME", scratch("state"));
+        command
+    };
+    let ask = |words| answer(&mut with_xdg(new(words)));
+    answer(&mut with_xdg(old("start --name job -- cat")));
+    assert_whole(&ask("list"), &answer(&mut with_xdg(old("list"))));
+    with_xdg(new("start --name job -- cat"))
+        .run()
+        .exits(2)
+        .says("already running");
+    ask("start --name later -- cat");
+    ask("write job heard --close");
+    ask("wait job");
+    assert_eq!(kinds(&ask("output job")["lines"], "/text"), ["heard"]);
+    assert_eq!(kinds(&ask("notices")["notices"], "/name"), ["job"]);
+    assert_eq!(ask("clear")["cleared"], json!(["job"]));
+    assert_eq!(kinds(&ask("list")["jobs"], "/name"), ["later"]);
 }

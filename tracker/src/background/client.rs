@@ -1,37 +1,39 @@
 //! The operations on background jobs, as the command line and the MCP server share them.
 
-use std::io::{self, Read};
+use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::Errno;
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::control::{self, Request};
 use super::log::{Cursor, Log, Streams, Tail, TailQuery};
+use super::lookup::Access;
 use super::matcher::Matcher;
 use super::members::{Members, job_name};
 use super::notice::{Notice, Queue};
 use super::record::{Reason, Record, Status, StoppedBy};
+use super::scope::Scope;
 use super::store::{Job, Store};
 use super::supervisor::handover::{self, Origin, Plan};
 use super::watch::Change;
-use super::{Pace, Refused, StopOptions, process};
+use super::{Pace, Refused, StopOptions, fresh_id, process};
 use crate::client::{self, Purpose};
 use crate::daemon;
 use crate::protocol::{JobName, Outcome};
 
 /// How long a supervisor gets to write a job's last notice, once the record says it has ended.
 const LAST_WORDS: Duration = Duration::from_secs(2);
-/// How long a stop waits for the supervisor's verdict, beyond the graces.
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Client {
-    store: Store,
-    members: Members,
+    pub(super) store: Store,
+    pub(super) members: Members,
+    pub(super) scope: Scope,
+    /// Held from a session's first job on.
+    session_lock: Mutex<Option<File>>,
 }
 
 #[derive(Default)]
@@ -58,7 +60,7 @@ impl OutputQuery {
             after: self.after,
             whole_lines,
         };
-        Ok(open_log(job)?.tail(&query, self.matcher()?.as_mut())?)
+        Ok(open_log(&job.dir)?.tail(&query, self.matcher()?.as_mut())?)
     }
 }
 
@@ -71,16 +73,8 @@ pub struct Output {
     pub tail: Tail,
 }
 
-#[derive(Serialize)]
-pub struct Written {
-    pub bytes: usize,
-    pub closed: bool,
-    /// The end of the output just before the write. Any answer comes after it.
-    pub cursor: Cursor,
-}
-
-pub(super) fn open_log(job: &Job) -> Result<Log> {
-    Log::open(&job.dir).with_context(|| format!("cannot read the logs in {}", job.dir.display()))
+pub(super) fn open_log(dir: &Path) -> Result<Log> {
+    Log::open(dir).with_context(|| format!("cannot read the logs in {}", dir.display()))
 }
 
 impl Client {
@@ -88,14 +82,46 @@ impl Client {
         Ok(Self {
             store: Store::of_user()?,
             members: Members::new(socket)?,
+            scope: Scope::of_current_dir(),
+            session_lock: Mutex::default(),
         })
+    }
+
+    /// One whose jobs have names of their own, and end with this process unless they are kept.
+    pub fn for_session(socket: Option<PathBuf>) -> Result<Self> {
+        let mut client = Self::new(socket)?;
+        client.scope.session = Some(fresh_id()?);
+        Ok(client)
     }
 
     pub fn notices(&self) -> Queue {
         self.store.notices()
     }
 
-    pub fn start(&self, plan: &Plan) -> Result<Record> {
+    pub fn start(&self, mut plan: Plan) -> Result<Record> {
+        plan.scope.project.clone_from(&self.scope.project);
+        self.claim(&mut plan)?;
+        self.launch(&plan)
+    }
+
+    /// Makes the job that of the caller's session, or of none.
+    pub(super) fn claim(&self, plan: &mut Plan) -> Result<()> {
+        plan.scope.session.clone_from(&self.scope.session);
+        if let Some(session) = &self.scope.session {
+            let mut lock = self
+                .session_lock
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            if lock.is_none() {
+                *lock = Some(self.store.hold_session(session)?);
+            }
+            // The supervisor watches this process, so its job ends even if this one is killed.
+            plan.ends_with = (!plan.keep).then(std::process::id);
+        }
+        Ok(())
+    }
+
+    pub(super) fn launch(&self, plan: &Plan) -> Result<Record> {
         if let Origin::Adopted(adoption) = &plan.origin
             && adoption.exit.is_none()
         {
@@ -113,26 +139,10 @@ impl Client {
         }
         // Frees the name of a job that ended with no supervisor to say so.
         self.jobs(|record| record.name == plan.name)?;
-        handover::fork(plan, self.members.socket())
+        handover::fork(plan, &self.store, self.members.socket())
     }
 
-    /// Oldest first, with a warning for each record that cannot be read.
-    pub fn list(&self) -> Result<(Vec<Record>, Vec<String>)> {
-        let (_, unreadable) = self.store.read()?;
-        let damaged = unreadable
-            .iter()
-            .filter(|(dir, _)| dir.join("record.json").exists());
-        let warnings = damaged.map(|(_, error)| format!("{error:#}")).collect();
-        Ok((
-            self.jobs(|_| true)?
-                .into_iter()
-                .map(|job| job.record)
-                .collect(),
-            warnings,
-        ))
-    }
-
-    fn jobs(&self, chosen: impl Fn(&Record) -> bool) -> Result<Vec<Job>> {
+    pub(super) fn jobs(&self, chosen: impl Fn(&Record) -> bool) -> Result<Vec<Job>> {
         let mut jobs = Vec::new();
         for mut job in self
             .store
@@ -150,15 +160,8 @@ impl Client {
         Ok(jobs)
     }
 
-    /// The job with this id, or the latest with this name.
-    pub(super) fn find(&self, name: &str) -> Result<Job> {
-        let jobs = self.jobs(|record| record.name == name || record.id == name)?;
-        let latest = jobs.into_iter().max_by_key(|job| !job.record.is_finished());
-        latest.with_context(|| Refused::new(format!("no job is named `{name}`")))
-    }
-
     pub fn mark_of(&self, name: &str) -> Result<JobName> {
-        job_name(&self.find(name)?.record)
+        job_name(&self.find(name, Access::Read)?.record)
     }
 
     /// Brings the record up to date, from the processes themselves if the supervisor is gone.
@@ -202,7 +205,7 @@ impl Client {
     }
 
     pub fn output(&self, name: &str, query: &OutputQuery) -> Result<Output> {
-        let job = self.find(name)?;
+        let job = self.find(name, Access::Read)?;
         let tail = query.tail(&job, false)?;
         let Record {
             name,
@@ -218,17 +221,18 @@ impl Client {
         })
     }
 
-    fn ask(&self, job: &mut Job, request: &Request) -> Result<(Record, Option<OwnedFd>)> {
+    pub(super) fn ask(
+        &self,
+        job: &mut Job,
+        request: &Request,
+    ) -> Result<(Record, Option<OwnedFd>)> {
         let error = match control::call(&job.dir, request) {
             Ok((reply, lent)) => return Ok((reply.into_result()?, lent)),
             Err(error) => error,
         };
         self.refresh(job)?;
+        job.record.check_is_running()?;
         let name = &job.record.name;
-        ensure!(
-            !job.record.is_finished(),
-            Refused::new(format!("the job `{name}` has finished"))
-        );
         ensure!(
             job.record.supervisor_pid.is_some(),
             "the supervisor of `{name}` is gone, and its pipes with it"
@@ -237,75 +241,18 @@ impl Client {
     }
 
     pub fn update(&self, name: &str, change: Change) -> Result<Record> {
-        Ok(self.ask(&mut self.find(name)?, &Request::Update(change))?.0)
-    }
-
-    /// Gives up when the job has taken nothing for `patience`.
-    pub fn write(
-        &self,
-        name: &str,
-        mut input: impl Read,
-        close: bool,
-        patience: Duration,
-    ) -> Result<Written> {
-        let mut job = self.find(name)?;
-        let mut written = Written {
-            bytes: 0,
-            closed: close,
-            cursor: open_log(&job)?.end(),
-        };
-        let mut buffer = vec![0; 64 << 10];
-        while let length @ 1.. = input
-            .read(&mut buffer)
-            .context("cannot read the text to write")?
-        {
-            // Borrowed for each part, so that a slow input never holds a closed stdin open.
-            let stdin = self
-                .ask(&mut job, &Request::LendStdin)?
-                .1
-                .context("the supervisor lent no stdin")?;
-            let (name, mut rest) = (&job.record.name, &buffer[..length]);
-            while !rest.is_empty() {
-                match write_some(&stdin, rest, patience) {
-                    Ok(length) => (rest, written.bytes) = (&rest[length..], written.bytes + length),
-                    Err(Errno::PIPE) => {
-                        bail!(Refused::new(format!("the stdin of `{name}` is closed")))
-                    }
-                    Err(Errno::TIMEDOUT) => bail!(
-                        "`{name}` is not reading its stdin: only the first {} bytes went in",
-                        written.bytes
-                    ),
-                    Err(errno) => {
-                        return Err(io::Error::from(errno))
-                            .context(format!("cannot write to `{name}`"));
-                    }
-                }
-            }
-        }
-        if close {
-            // The text itself may have ended the job, and closed its stdin with it.
-            let closing = self.ask(&mut job, &Request::CloseStdin);
-            if !closing
-                .as_ref()
-                .is_err_and(|error| written.bytes > 0 && error.is::<Refused>())
-            {
-                closing?;
-            }
-        }
-        Ok(written)
+        let mut job = self.find(name, Access::Change)?;
+        Ok(self.ask(&mut job, &Request::Update(change))?.0)
     }
 
     /// Returns once the job is gone, or has outlasted the reap.
     pub fn stop(&self, name: &str, options: StopOptions) -> Result<Record> {
         daemon::grace(Some(options.grace.as_millis() as u64))?;
-        let mut job = self.find(name)?;
+        let mut job = self.find(name, Access::Change)?;
         if job.record.supervisor_pid.is_some()
             && self.ask(&mut job, &Request::Stop(options)).is_ok()
         {
-            let patience = options
-                .grace
-                .saturating_mul(2)
-                .saturating_add(STOP_PATIENCE);
+            let patience = options.patience();
             let (began, mut pace) = (Instant::now(), Pace::default());
             self.refresh(&mut job)?;
             while job.record.status == Status::Terminating && began.elapsed() < patience {
@@ -336,7 +283,7 @@ impl Client {
                 self.amend(&mut job, change)?;
             } else {
                 // A slow supervisor may have seen the end by now, and it knows the exit status.
-                match self.find(&job.record.id) {
+                match self.find(&job.record.id, Access::Read) {
                     Ok(latest) if latest.record.is_finished() => job = latest,
                     _ => change(&mut job.record),
                 }
@@ -358,35 +305,5 @@ impl Client {
             cleanup: Some(cleanup),
             ..record
         })
-    }
-
-    /// Forgets the finished jobs with these names, or all of them.
-    pub fn clear(&self, names: &[String]) -> Result<Vec<Record>> {
-        let chosen = |record: &Record| {
-            names.is_empty() || names.contains(&record.name) || names.contains(&record.id)
-        };
-        let jobs = self.jobs(chosen)?;
-        for name in names {
-            let has_finished = |job: &Job| job.record.is_finished() && job.record.name == *name;
-            ensure!(
-                jobs.iter().any(has_finished) || self.find(name)?.record.is_finished(),
-                Refused::new(format!("the job `{name}` is still running: stop it first"))
-            );
-        }
-        self.store.clear(chosen)
-    }
-}
-
-fn write_some(pipe: &OwnedFd, bytes: &[u8], patience: Duration) -> Result<usize, Errno> {
-    let timeout = Timespec::try_from(patience).ok();
-    loop {
-        match rustix::io::write(pipe, bytes) {
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            result => return result,
-        }
-        if rustix::event::poll(&mut [PollFd::new(pipe, PollFlags::OUT)], timeout.as_ref()) == Ok(0)
-        {
-            return Err(Errno::TIMEDOUT);
-        }
     }
 }

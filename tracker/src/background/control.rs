@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
+use super::restart::Restart;
 use super::watch::Change;
 use super::{Refused, StopOptions};
 
@@ -31,6 +32,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub enum Request {
     /// Answered once the reap has begun. The record tells the rest.
     Stop(StopOptions),
+    /// Answered with the record of the new job, once that runs.
+    Restart(Restart),
     Update(Change),
     /// Lends the job's stdin, so that a job that never reads it holds up only that client.
     LendStdin,
@@ -133,7 +136,11 @@ pub fn call(dir: &Path, request: &Request) -> io::Result<(Reply, Option<OwnedFd>
     const FLAGS: RecvFlags = RecvFlags::empty();
 
     let stream = at_socket(dir, UnixStream::connect_addr)?;
-    limit_waits(&stream, PATIENCE)?;
+    let patience = match request {
+        Request::Restart(restart) => restart.stop.patience(),
+        _ => PATIENCE,
+    };
+    limit_waits(&stream, patience)?;
     send(&stream, request)?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);

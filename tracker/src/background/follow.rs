@@ -1,75 +1,36 @@
-//! Reading a job's output as it comes, to stream it or to wait for a line.
+//! Reading a job's output as it comes.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
-use serde::Serialize;
+use anyhow::{Result, ensure};
 
 use super::client::open_log;
 use super::lines::{Block, Lines};
 use super::log::{Chunk, Cursor, Line, PerStream, Stream, Streams};
-use super::matcher::Matcher;
-use super::record::Record;
+use super::lookup::Access;
 use super::store::Job;
-use super::{Client, OutputQuery, Pace, text};
+use super::{Client, OutputQuery, Pace, Refused, terminal, text};
 
 /// A job with no supervisor is judged by a scan of processes, which is too dear for every poll.
 const UNSUPERVISED_POLL: Duration = Duration::from_millis(250);
 
-pub struct WaitQuery {
-    pub pattern: Option<String>,
-    pub regex: bool,
-    pub streams: Streams,
-    pub after: Cursor,
-    pub timeout: Option<Duration>,
-}
-
-impl WaitQuery {
-    /// Lets a caller refuse a bad pattern before it starts a job to wait for.
-    pub fn check(&self) -> Result<()> {
-        self.matcher().map(drop)
-    }
-
-    fn matcher(&self) -> Result<Option<Matcher>> {
-        self.pattern
-            .as_ref()
-            .map(|pattern| Matcher::single(pattern, self.regex))
-            .transpose()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WaitOutcome {
-    Matched,
-    Ended,
-    Timeout,
-}
-
-#[derive(Serialize)]
-pub struct Awaited {
-    pub outcome: WaitOutcome,
-    /// The line that matched.
-    pub line: Option<Line>,
-    /// Just past that line, or else where the search began.
-    pub cursor: Cursor,
-    pub job: Record,
-}
-
-struct Follower<'a> {
+pub(super) struct Follower<'a> {
     client: &'a Client,
-    job: Job,
+    pub job: Job,
+    log_dir: PathBuf,
     streams: Streams,
-    cursor: Cursor,
+    pub cursor: Cursor,
     buffer: Vec<u8>,
     pace: Pace,
 }
 
 impl<'a> Follower<'a> {
-    fn new(client: &'a Client, job: Job, streams: Streams, cursor: Cursor) -> Self {
+    pub fn new(client: &'a Client, job: Job, streams: Streams, cursor: Cursor) -> Self {
         Self {
             client,
+            log_dir: job.dir.clone(),
             job,
             streams,
             cursor,
@@ -78,9 +39,17 @@ impl<'a> Follower<'a> {
         }
     }
 
+    /// Has it read the bytes that a job sent to its terminal, in place of their plain lines.
+    pub fn raw(mut self) -> Self {
+        if self.job.record.pty {
+            self.log_dir = terminal::raw_log_dir(&self.job.dir);
+        }
+        self
+    }
+
     /// Hands on what has been written so far, for as long as `each` wants more.
-    fn catch_up(&mut self, mut each: impl FnMut(Chunk) -> io::Result<bool>) -> Result<()> {
-        let log = open_log(&self.job)?;
+    pub fn catch_up(&mut self, mut each: impl FnMut(Chunk) -> io::Result<bool>) -> Result<()> {
+        let log = open_log(&self.log_dir)?;
         while let Some(chunk) = log.read_on(&mut self.cursor, self.streams, &mut self.buffer)? {
             self.pace = Pace::default();
             if !each(chunk)? {
@@ -91,7 +60,7 @@ impl<'a> Follower<'a> {
     }
 
     /// The record is read before the logs, so a job seen to be finished has no more output.
-    fn pause(&mut self) -> Result<()> {
+    pub fn pause(&mut self) -> Result<()> {
         match self.job.record.supervisor_pid {
             Some(_) => self.pace.pause(),
             None => std::thread::sleep(UNSUPERVISED_POLL),
@@ -123,7 +92,16 @@ impl Client {
         goes_on: impl Fn() -> bool,
         each: impl FnMut(Chunk) -> io::Result<()>,
     ) -> Result<()> {
-        Follower::new(self, self.find(name)?, query.streams, query.after).run(goes_on, each)
+        let job = self.find(name, Access::Read)?;
+        ensure!(
+            !job.record.pty || query.after == Cursor::default(),
+            Refused::new(
+                "a cursor is a place in the plain lines of a terminal, and none in its raw bytes"
+            )
+        );
+        Follower::new(self, job, query.streams, query.after)
+            .raw()
+            .run(goes_on, each)
     }
 
     /// The last lines, and then each new one. `missed` is told of bytes that rotated away unread.
@@ -135,7 +113,7 @@ impl Client {
         missed: impl Fn(u64),
         mut each: impl FnMut(&[Line]) -> io::Result<()>,
     ) -> Result<()> {
-        let (job, mut filter) = (self.find(name)?, query.matcher()?);
+        let (job, mut filter) = (self.find(name, Access::Read)?, query.matcher()?);
         let tail = query.tail(&job, true)?;
         each(&tail.lines)?;
         let mut passing = |stream, block: Block| -> Vec<Line> {
@@ -175,92 +153,4 @@ impl Client {
         }
         Ok(())
     }
-
-    /// Waits for a matching line, or for the job's end. Once `goes_on` fails, it times out early.
-    pub fn wait(
-        &self,
-        name: &str,
-        query: &WaitQuery,
-        goes_on: impl Fn() -> bool,
-    ) -> Result<Awaited> {
-        let (began, mut matcher) = (Instant::now(), query.matcher()?);
-        let mut follower = Follower::new(self, self.find(name)?, query.streams, query.after);
-        let mut lines = PerStream::from_fn(|_| Lines::for_matching());
-        loop {
-            let found = match &mut matcher {
-                Some(matcher) => first_match(&mut follower, &mut lines, matcher)?,
-                None => None,
-            };
-            let outcome = match found {
-                Some(_) => WaitOutcome::Matched,
-                None if follower.job.record.is_finished() => WaitOutcome::Ended,
-                None if query
-                    .timeout
-                    .is_some_and(|timeout| began.elapsed() >= timeout)
-                    || !goes_on() =>
-                {
-                    WaitOutcome::Timeout
-                }
-                None => {
-                    follower.pause()?;
-                    continue;
-                }
-            };
-            let cursor = if found.is_some() {
-                follower.cursor
-            } else {
-                query.after
-            };
-            return Ok(Awaited {
-                outcome,
-                line: found,
-                cursor,
-                job: follower.job.record,
-            });
-        }
-    }
-}
-
-/// Leaves the follower's cursor just past the line that it finds, and before any line that the
-/// other stream has left unfinished.
-fn first_match(
-    follower: &mut Follower,
-    lines: &mut PerStream<Lines>,
-    matcher: &mut Matcher,
-) -> Result<Option<Line>> {
-    let (mut found, mut unread) = (None, 0);
-    let mut search = |stream, block: Block| {
-        matcher.search(block).pop().map(|hit| Line {
-            stream,
-            text: hit.line,
-        })
-    };
-    follower.catch_up(|Chunk { stream, bytes, .. }| {
-        unread = bytes.len();
-        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-            unread -= line.len();
-            lines[stream].push(line, |block| {
-                found = found.take().or_else(|| search(stream, block))
-            });
-            if found.is_some() {
-                break;
-            }
-        }
-        Ok(found.is_none())
-    })?;
-    if let Some(line) = &found {
-        follower.cursor.step_back(line.stream, unread as u64);
-    }
-    // A prompt has no line break.
-    let found = found.or_else(|| {
-        Stream::BOTH
-            .into_iter()
-            .find_map(|stream| search(stream, lines[stream].open_line()?))
-    });
-    if let Some(line) = &found {
-        let other = line.stream.other();
-        let unfinished = lines[other].open_line().map_or(0, |open| open.bytes.len());
-        follower.cursor.step_back(other, unfinished as u64);
-    }
-    Ok(found)
 }

@@ -18,11 +18,13 @@ use crate::launch::Launch;
 use crate::model::{self, Doubt};
 use crate::protocol::{
     AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, ListParams,
-    MarkersParams, Outcome, ReapParams, Verdict, WaitParams,
+    MarkersParams, Outcome, ProcessInfo, ReapParams, Verdict, WaitParams,
 };
 use crate::reap::Launcher;
 use crate::source::platform;
 
+/// Beyond the graces.
+const STOP_PATIENCE: Duration = Duration::from_secs(30);
 const MOST_LISTED: usize = 50;
 const RECONNECT: Duration = Duration::from_millis(200);
 /// How long the daemon gets to tell the status of a process that has ended.
@@ -46,6 +48,13 @@ impl Default for StopOptions {
             force: false,
             linger: Duration::ZERO,
         }
+    }
+}
+
+impl StopOptions {
+    /// How long a client waits for the supervisor to be done with a stop.
+    pub fn patience(&self) -> Duration {
+        self.grace.saturating_mul(2).saturating_add(STOP_PATIENCE)
     }
 }
 
@@ -231,6 +240,39 @@ impl Members {
             } => Exit::Signal(signal),
             _ => Exit::Unknown,
         }
+    }
+
+    /// The job's processes, with their ports if `usage` is asked for. Some may come twice.
+    pub fn list(&self, job: &Job, usage: bool) -> Result<Vec<ProcessInfo>> {
+        self.with_own_job(job, |own| {
+            let marker = Some(own.name.clone());
+            let params = ListParams {
+                usage,
+                ..ListParams::default()
+            };
+            let mut found = own.call(&ListParams {
+                marker,
+                ..params.clone()
+            })?;
+            // A scan misses a member that has no marker, but finds it below the subreaper.
+            // The record's pids hold only while the command runs, and in its pid namespace.
+            let command = process::command_of(&job.record)?.filter(|&id| !platform::is_gone(id));
+            let top = command.and_then(|command| match job.record.adopted {
+                true => Some(command.pid),
+                false => job.record.supervisor_pid,
+            });
+            if found.basis == Basis::Scan && top.is_some() {
+                // This fails if the job has just ended.
+                let below = own.call(&ListParams {
+                    under: top,
+                    ..params
+                });
+                found
+                    .processes
+                    .extend(below.into_iter().flat_map(|below| below.processes));
+            }
+            Ok(found.processes)
+        })
     }
 
     /// For a job with no supervisor: false only if nothing of it is found, beyond doubt.

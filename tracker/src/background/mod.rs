@@ -3,29 +3,51 @@
 //! A [`Client`] forks one [`supervisor`] for each job. The supervisor alone writes the job's
 //! record, logs and notices to the [`store`]. Clients read those files directly, so a job can be
 //! listed, read and waited for whatever becomes of its supervisor, and use the [`control`] socket
-//! only to change something. [`members`] does the reaping.
+//! only to change something. [`members`] does the reaping, and [`scope`] says whose a name is.
 
+mod attach;
 mod client;
 mod control;
 mod follow;
+mod input;
 mod lines;
 pub mod log;
+mod lookup;
 mod matcher;
 mod members;
 pub mod notice;
+mod ports;
 mod process;
+pub mod program;
 pub mod record;
+mod restart;
 mod rules;
+mod scope;
+mod signal;
 mod store;
 pub mod supervisor;
+mod terminal;
 mod text;
+mod transcript;
+mod wait;
 pub mod watch;
 
 use std::time::Duration;
 
+pub use attach::Attachment;
 pub use client::{Client, OutputQuery};
-pub use follow::{WaitOutcome, WaitQuery};
+pub use lookup::Listed;
 pub use members::StopOptions;
+pub use ports::Port;
+pub use restart::Restart;
+pub use scope::Standing;
+pub use signal::NamedSignal;
+pub use wait::{Awaited, WaitOutcome, WaitQuery};
+
+/// For a job or a session.
+fn fresh_id() -> anyhow::Result<String> {
+    Ok(format!("{:016x}", crate::source::random_secret()?[0]))
+}
 
 /// A request that cannot be met as it was made, unlike a failure on the way.
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +66,11 @@ pub struct Pace(Duration);
 
 impl Pace {
     pub fn pause(&mut self) {
+        std::thread::sleep(self.next_pause());
+    }
+
+    pub fn next_pause(&mut self) -> Duration {
         self.0 = (self.0 * 3 / 2).clamp(Duration::from_millis(1), Duration::from_millis(100));
-        std::thread::sleep(self.0);
+        self.0
     }
 }

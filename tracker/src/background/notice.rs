@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log::Stream;
 use super::record::{Reason, Record, Status, timestamp};
+use super::scope::Scope;
 use super::store::private_file;
 
 const VERSION: u32 = 1;
@@ -97,6 +98,8 @@ pub struct Notice {
     pub name: Option<String>,
     pub id: Option<String>,
     pub inbox: Option<String>,
+    #[serde(flatten)]
+    pub scope: Scope,
     pub message: String,
     #[serde(flatten)]
     pub event: Event,
@@ -124,6 +127,7 @@ impl Notice {
             name: job.map(|job| job.name.clone()),
             id: job.map(|job| job.id.clone()),
             inbox: job.and_then(|job| job.inbox.clone()),
+            scope: job.map(|job| job.scope.clone()).unwrap_or_default(),
             message,
             event,
         }
@@ -151,11 +155,13 @@ impl Notice {
 
 pub struct Queue {
     dir: PathBuf,
+    /// Is only taken from.
+    second_dir: Option<PathBuf>,
 }
 
 impl Queue {
-    pub fn new(dir: PathBuf) -> Self {
-        Self { dir }
+    pub fn new(dir: PathBuf, second_dir: Option<PathBuf>) -> Self {
+        Self { dir, second_dir }
     }
 
     pub fn push(&self, notice: &Notice) -> io::Result<()> {
@@ -183,16 +189,23 @@ impl Queue {
         Ok(())
     }
 
+    fn dirs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.second_dir.iter().chain([&self.dir])
+    }
+
     /// Oldest first.
     fn paths(&self) -> io::Result<Vec<PathBuf>> {
-        let mut paths = fs::read_dir(&self.dir)?
-            .map(|entry| Ok(entry?.path()))
-            .collect::<io::Result<Vec<_>>>()?;
+        let mut paths = Vec::new();
+        for dir in self.dirs() {
+            for entry in fs::read_dir(dir)? {
+                paths.push(entry?.path());
+            }
+        }
         paths.retain(|path| {
             path.extension()
                 .is_some_and(|extension| extension == "json")
         });
-        paths.sort();
+        paths.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
         Ok(paths)
     }
 
@@ -205,8 +218,8 @@ impl Queue {
     }
 
     fn take_dropped(&self) -> Option<Notice> {
-        let path = self.dir.join("dropped");
-        let file = File::open(&path).ok()?;
+        let mut paths = self.dirs().map(|dir| dir.join("dropped"));
+        let (file, path) = paths.find_map(|path| Some((File::open(&path).ok()?, path)))?;
         fs::remove_file(path).ok()?;
         let count = file.metadata().ok()?.len();
         Some(Notice::new(
@@ -248,8 +261,8 @@ impl<F: FnMut(&Notice) -> bool> Reader<'_, F> {
             deliver(&dropped)?;
         }
         let paths = self.queue.paths()?;
-        self.passed_over
-            .retain(|path| paths.binary_search(path).is_ok());
+        let queued: HashSet<_> = paths.iter().collect();
+        self.passed_over.retain(|path| queued.contains(path));
         let mut taken = 0;
         for path in paths {
             if self.passed_over.contains(&path) {
@@ -278,7 +291,7 @@ mod tests {
 
     fn queue_of(counts: std::ops::Range<u64>) -> (tempfile::TempDir, Queue) {
         let dir = tempfile::tempdir().unwrap();
-        let queue = Queue::new(dir.path().to_owned());
+        let queue = Queue::new(dir.path().to_owned(), None);
         for count in counts {
             queue
                 .push(&Notice::new(

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
@@ -36,6 +37,19 @@ impl Process {
         // Looked at again, so that the handle is known to be of the process that was identified.
         let handle = Handle::open(id)?.filter(|_| !platform::is_gone(id));
         Ok(handle.map(|handle| Self { id, handle }))
+    }
+
+    /// `None` if the process that had this pid and identity has ended.
+    pub fn reopen(pid: u32, identity: &Identity) -> Result<Option<Self>> {
+        let was = ProcessId::new(pid, identity.start);
+        let is_same_boot = identity.boot == platform::boot_id()?;
+        Ok(Self::open(pid)?.filter(|process| is_same_boot && process.id.matches(was)))
+    }
+
+    /// Returns whether the process was still there.
+    pub fn signal(&self, signal: Signal) -> Result<bool> {
+        let pid = self.id.pid;
+        (self.handle.signal(signal)).with_context(|| format!("cannot signal pid {pid}"))
     }
 
     pub fn identity(&self) -> Result<Identity> {

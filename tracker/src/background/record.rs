@@ -4,9 +4,12 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::Refused;
 use super::members::Cleanup;
 use super::notice::Attention;
 use super::process::Identity;
+use super::program::Recipe;
+use super::scope::Scope;
 use super::watch::Watch;
 use crate::protocol::Outcome;
 
@@ -97,6 +100,13 @@ pub struct Record {
     /// Redacted, and for display only.
     pub command: String,
     pub dir: String,
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// It runs on a terminal.
+    #[serde(default)]
+    pub pty: bool,
+    /// `None` if the job cannot be restarted.
+    pub recipe: Option<Recipe>,
     pub status: Status,
     pub reason: Option<Reason>,
     pub exit_code: Option<i32>,
@@ -133,6 +143,16 @@ pub fn timestamp(time: SystemTime) -> String {
 impl Record {
     pub fn is_finished(&self) -> bool {
         matches!(self.status, Status::Exited | Status::Killed)
+    }
+
+    pub fn check_is_running(&self) -> Result<(), Refused> {
+        match self.is_finished() {
+            true => Err(Refused::new(format!(
+                "the job `{}` has finished",
+                self.name
+            ))),
+            false => Ok(()),
+        }
     }
 
     /// That of the last reap.

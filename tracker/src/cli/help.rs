@@ -72,6 +72,7 @@ const EXAMPLES: &[Example] = &[
     ("run --strict -- make check", "fail if anything is left"),
     ("bg start --name web -- npm run dev", "start a server"),
     ("bg wait web --for ready", "wait for that line"),
+    ("bg restart web --wait-for-port any", "start it again"),
     ("bg stop web", "stop all of it"),
 ];
 

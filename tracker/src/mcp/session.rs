@@ -1,4 +1,4 @@
-//! What one MCP server remembers: which jobs end with it, and whose notices are its own.
+//! What one MCP server remembers: whose notices are its own, and what its jobs run.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -9,32 +9,38 @@ use serde_json::{Value, json};
 
 use super::reply::NOTICE_BYTES;
 use crate::background::notice::Notice;
+use crate::background::program::Program;
 use crate::background::record::Record;
-use crate::background::supervisor::handover::Plan;
-use crate::background::{Client, StopOptions};
+use crate::background::supervisor::handover::{Origin, Plan};
+use crate::background::{Client, Restart, Standing, StopOptions};
 use crate::client::Backend;
 
-const MOST_REMEMBERED: usize = 1024;
+const MOST_UPDATED: usize = 1024;
+const MOST_PROGRAMS: usize = 64;
 
 pub struct Session {
     pub client: Client,
     socket: Option<PathBuf>,
     inbox: Option<String>,
-    jobs: Mutex<VecDeque<Known>>,
+    memory: Mutex<Memory>,
 }
 
-struct Known {
-    id: String,
-    ends_with_server: bool,
+/// Newest first.
+#[derive(Default)]
+struct Memory {
+    /// The ids of the jobs whose watches it has changed.
+    updated: VecDeque<String>,
+    /// By job id. The store keeps no secret, so only this can restart a finished job that had one.
+    programs: VecDeque<(String, Program)>,
 }
 
 impl Session {
     pub fn new(socket: Option<PathBuf>, inbox: Option<String>) -> Result<Self> {
         Ok(Self {
-            client: Client::new(socket.clone())?,
+            client: Client::for_session(socket.clone())?,
             socket,
             inbox,
-            jobs: Mutex::default(),
+            memory: Mutex::default(),
         })
     }
 
@@ -43,42 +49,58 @@ impl Session {
         Backend::connect(self.socket.as_deref())
     }
 
-    fn jobs(&self) -> MutexGuard<'_, VecDeque<Known>> {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The supervisor watches this process, so its job ends even if the server is killed.
     pub fn start(&self, plan: Plan) -> Result<Record> {
-        let ends_with = (!plan.keep).then(std::process::id);
-        let job = self.client.start(&Plan {
-            ends_with,
-            inbox: self.inbox.clone(),
-            ..plan
-        })?;
-        self.remember(&job, ends_with.is_some());
+        let program = match &plan.origin {
+            Origin::Command(program) => Some(program.clone()),
+            Origin::Adopted(_) => None,
+        };
+        let inbox = self.inbox.clone();
+        let job = self.client.start(Plan { inbox, ..plan })?;
+        if let Some(program) = program {
+            let programs = &mut self.memory().programs;
+            programs.truncate(MOST_PROGRAMS - 1);
+            programs.push_front((job.id.clone(), program));
+        }
         Ok(job)
     }
 
-    /// From now on the job's notices ride along on this server's results.
-    pub fn remember(&self, job: &Record, ends_with_server: bool) {
-        let mut jobs = self.jobs();
-        if jobs.iter().all(|known| known.id != job.id) {
-            jobs.truncate(MOST_REMEMBERED - 1);
-            jobs.push_front(Known {
-                id: job.id.clone(),
-                ends_with_server,
-            });
+    pub fn restart(&self, name: &str, restart: &Restart) -> Result<Record> {
+        let remembered = |wanted: &str| {
+            let programs = &self.memory().programs;
+            let (_, program) = programs.iter().find(|(id, _)| id == wanted)?;
+            Some(program.clone())
+        };
+        let (old, job) = self.client.restart(name, restart, remembered)?;
+        if let Some((id, program)) = self.memory().programs.iter_mut().find(|(id, _)| *id == old) {
+            id.clone_from(&job.id);
+            restart.amend(program)?;
         }
+        Ok(job)
+    }
+
+    /// From now on the job's notices ride along on this server's results, whoever started it.
+    pub fn take_notices_of(&self, job: &Record) {
+        let updated = &mut self.memory().updated;
+        if !updated.contains(&job.id) {
+            updated.truncate(MOST_UPDATED - 1);
+            updated.push_front(job.id.clone());
+        }
+    }
+
+    fn has_started(&self, notice: &Notice) -> bool {
+        notice.scope.session.is_some() && self.client.standing_of_notice(notice) == Standing::Own
     }
 
     /// As many notices as a reply has room for, if any wait.
     pub fn take_notices(&self) -> Option<Value> {
         let is_own = |notice: &Notice| {
             self.inbox.is_some() && notice.inbox == self.inbox
-                || self
-                    .jobs()
-                    .iter()
-                    .any(|known| Some(&known.id) == notice.id.as_ref())
+                || self.has_started(notice)
+                || (notice.id.as_ref()).is_some_and(|id| self.memory().updated.contains(id))
         };
         let queue = self.client.notices();
         let (mut reader, mut notices, mut bytes, mut more) =
@@ -86,11 +108,13 @@ impl Session {
         while more && bytes < NOTICE_BYTES {
             let keep = |Notice {
                             name,
+                            id,
                             attention,
                             message,
                             ..
                         }: &Notice| {
-                let notice = json!({"name": name, "attention": attention, "message": message});
+                let notice =
+                    json!({"name": name, "id": id, "attention": attention, "message": message});
                 bytes += notice.to_string().len();
                 notices.push(notice);
                 Ok(())
@@ -102,23 +126,24 @@ impl Session {
 
     /// Stops the jobs that end with the server, so that they are gone by the time it is.
     pub fn end(&self) {
-        let ends = |id: &str| {
-            self.jobs()
-                .iter()
-                .any(|known| known.ends_with_server && known.id == id)
-        };
-        let (jobs, _) = self.client.list().unwrap_or_default();
+        let listed = self
+            .client
+            .list(true)
+            .into_iter()
+            .flat_map(|listing| listing.jobs);
+        let own = listed.filter(|it| it.standing == Standing::Own);
+        let (kept, ending): (Vec<_>, Vec<_>) = own.map(|it| it.job).partition(|job| job.kept);
         std::thread::scope(|scope| {
-            for job in jobs
-                .iter()
-                .filter(|job| !job.is_finished() && ends(&job.id))
-            {
+            for job in ending.iter().filter(|job| !job.is_finished()) {
                 scope.spawn(|| self.client.stop(&job.id, StopOptions::default()));
             }
         });
         // Without an inbox, nobody is left to whom these were addressed.
         if self.inbox.is_none() {
-            let is_stale = |notice: &Notice| notice.id.as_deref().is_some_and(ends);
+            let is_stale = |notice: &Notice| {
+                self.has_started(notice)
+                    && kept.iter().all(|job| Some(&job.id) != notice.id.as_ref())
+            };
             let _ = self
                 .client
                 .notices()

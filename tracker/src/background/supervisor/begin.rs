@@ -1,43 +1,40 @@
 //! From a [`Plan`] to a running [`Supervisor`]. Whatever can be refused is refused before the
 //! command starts.
 
-use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::SystemTime;
-use std::{env, fs, io};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::capture::Capture;
 use super::events::{Event, Events};
 use super::handover::{Adoption, Origin, Plan};
+use super::spawn::{Pipes, spawn};
 use super::{Supervisor, control};
-use crate::background::Refused;
 use crate::background::log::{PerStream, Stream};
 use crate::background::members::Members;
 use crate::background::notice::Notice;
 use crate::background::process::Process;
+use crate::background::program::Recipe;
 use crate::background::record::{Record, StoppedBy, VERSION, timestamp};
 use crate::background::store::Store;
+use crate::background::terminal::{self, Recorder};
 use crate::background::watch::{Change, Watches};
+use crate::background::{Refused, fresh_id};
 use crate::classify::{escape, redact};
-use crate::launch::{Launch, cannot_run, shown_command};
-use crate::source::random_secret;
+use crate::launch::shown_command;
 
 const LONGEST_NAME: usize = 64;
 
-#[derive(Default)]
-struct Pipes {
-    stdin: Option<OwnedFd>,
-    output: PerStream<Option<OwnedFd>>,
-}
-
-pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Result<Supervisor> {
+pub fn begin(
+    mut plan: Plan,
+    store: Store,
+    inherited: Vec<OwnedFd>,
+    mut members: Members,
+) -> Result<Supervisor> {
     let mut pipes = claim(&plan.origin, inherited);
-    let store = Store::of_user()?;
     let mut watches = Watches::default();
     watches.change(Change {
         add: plan.watches.clone(),
@@ -53,6 +50,10 @@ pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Resul
         })
     });
     let ends_with = ends_with.transpose()?;
+    if let Origin::Command(program) = &plan.origin {
+        record.pty = program.pty;
+        record.recipe = Some(Recipe::new(program, &dir, ends_with.as_ref())?);
+    }
     let adopted = match &plan.origin {
         Origin::Adopted(adoption) => examine(adoption, &mut record)?,
         Origin::Command(_) => None,
@@ -63,6 +64,9 @@ pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Resul
     let abandon = |_: &anyhow::Error| drop(fs::remove_dir_all(&job.dir));
     let listener = control::listen(&job.dir).inspect_err(abandon)?;
     members.save_rules(&job).inspect_err(abandon)?;
+    if job.record.pty {
+        terminal::create_raw_log(&job.dir).inspect_err(abandon)?;
+    }
     let child = match &plan.origin {
         Origin::Adopted(adoption) => {
             if let Some(process) = &adopted {
@@ -73,9 +77,9 @@ pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Resul
                 .spawn(move || Event::Exited(exit.unwrap_or_else(|| members.wait(pid, adopted))))?;
             None
         }
-        Origin::Command(argv) => match spawn(
+        Origin::Command(program) => match spawn(
             &*members.launch(&job.record).inspect_err(abandon)?,
-            argv,
+            program,
             &dir,
             &mut pipes,
         ) {
@@ -88,7 +92,7 @@ pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Resul
                 Some(pid)
             }
             Err(error) => {
-                let error = cannot_run(argv, &error);
+                let error = program.explain(&error);
                 job.record.error = Some(error.clone());
                 job.record.finish();
                 job.save()?;
@@ -104,7 +108,8 @@ pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Resul
     for pipe in pipes.output.0.iter().chain([&pipes.stdin]).flatten() {
         let _ = rustix::io::ioctl_fionbio(pipe, true);
     }
-    let mut capture = Capture::new(&job.dir, pipes.output, watches);
+    let terminal = pipes.terminal.map(|slave| Recorder::new(&job.dir, slave));
+    let mut capture = Capture::new(&job.dir, pipes.output, terminal, watches);
     if let Origin::Adopted(Adoption { earlier, .. }) = &plan.origin {
         Stream::BOTH
             .into_iter()
@@ -117,15 +122,12 @@ pub fn begin(plan: Plan, inherited: Vec<OwnedFd>, mut members: Members) -> Resul
             Event::Stop(StoppedBy::EndsWith)
         })?;
     }
-    Ok(Supervisor::new(
-        store,
-        job,
-        lock,
-        members,
-        capture,
-        pipes.stdin,
-        events,
-    ))
+    plan.dir = Some(dir.into());
+    Ok(Supervisor {
+        // An adoption holds earlier output, which is in the log by now.
+        plan: matches!(plan.origin, Origin::Command(_)).then_some(plan),
+        ..Supervisor::new(store, job, lock, members, capture, pipes.stdin, events)
+    })
 }
 
 /// Picks out an adopted process's pipes, and closes the other inherited descriptors.
@@ -141,10 +143,11 @@ fn claim(origin: &Origin, mut inherited: Vec<OwnedFd>) -> Pipes {
     Pipes {
         stdin: take(adoption.stdin),
         output: PerStream(adoption.output.0.map(take)),
+        terminal: None,
     }
 }
 
-fn directory(plan: &Plan) -> Result<PathBuf> {
+pub fn directory(plan: &Plan) -> Result<PathBuf> {
     let Some(dir) = plan.dir.as_deref().map(Path::new) else {
         return env::current_dir().context(Refused::new("cannot use the current directory"));
     };
@@ -172,12 +175,9 @@ fn new_record(plan: &Plan, dir: &Path, watches: &Watches) -> Result<Record> {
     plan.inbox
         .iter()
         .try_for_each(|inbox| check_name("an inbox's name", inbox))?;
-    let (id, now) = (
-        format!("{:016x}", random_secret()?[0]),
-        timestamp(SystemTime::now()),
-    );
+    let (id, now) = (fresh_id()?, timestamp(SystemTime::now()));
     let command = match &plan.origin {
-        Origin::Command(argv) => shown_command(argv),
+        Origin::Command(program) => shown_command(&program.argv),
         Origin::Adopted(adoption) => redact::command_line(adoption.command.as_slice()),
     };
     Ok(Record {
@@ -187,6 +187,7 @@ fn new_record(plan: &Plan, dir: &Path, watches: &Watches) -> Result<Record> {
         name: plan.name.clone(),
         command,
         dir: dir.to_string_lossy().into(),
+        scope: plan.scope.clone(),
         supervisor_pid: Some(std::process::id()),
         created: now.clone(),
         started: now,
@@ -221,21 +222,4 @@ fn examine(adoption: &Adoption, record: &mut Record) -> Result<Option<Process>> 
         record.started = timestamp(started);
     }
     Ok(process)
-}
-
-fn spawn(launcher: &Launch, argv: &[OsString], dir: &Path, pipes: &mut Pipes) -> io::Result<u32> {
-    let mut child = launcher.spawn(argv, |command| {
-        // In a group of its own, so that the job's `kill 0` spares the supervisor.
-        command.current_dir(dir).env("PWD", dir).process_group(0);
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-    })?;
-    pipes.stdin = child.stdin.take().map(Into::into);
-    pipes.output = PerStream([
-        child.stdout.take().map(Into::into),
-        child.stderr.take().map(Into::into),
-    ]);
-    Ok(child.id())
 }

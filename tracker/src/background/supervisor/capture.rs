@@ -10,15 +10,20 @@ use rustix::io::Errno;
 use crate::background::lines::Lines;
 use crate::background::log::{PerStream, Stream, Writer};
 use crate::background::notice::{Attention, Event};
+use crate::background::terminal::Recorder;
 use crate::background::watch::Watches;
 
 const READ_SIZE: usize = 256 << 10;
 const USUAL_PIPE_SIZE: usize = 64 << 10;
+/// A terminal counts only the first 4 KiB that wait in it, so this bound stands in for the count.
+const MOST_IN_A_TERMINAL: usize = 1 << 20;
 /// A line without its line break, such as a prompt, is matched once it is this old.
 const PROMPT_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Capture {
     pipes: PerStream<Option<OwnedFd>>,
+    /// If the one pipe is a terminal's master.
+    pub terminal: Option<Recorder>,
     is_widened: PerStream<bool>,
     buffer: Vec<u8>,
     log: Writer,
@@ -31,9 +36,15 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(dir: &Path, pipes: PerStream<Option<OwnedFd>>, watches: Watches) -> Self {
+    pub fn new(
+        dir: &Path,
+        pipes: PerStream<Option<OwnedFd>>,
+        terminal: Option<Recorder>,
+        watches: Watches,
+    ) -> Self {
         Self {
             pipes,
+            terminal,
             is_widened: PerStream::default(),
             buffer: vec![0; READ_SIZE],
             log: Writer::new(dir),
@@ -71,7 +82,14 @@ impl Capture {
             let _ = rustix::pipe::fcntl_setpipe_size(pipe, 4 * READ_SIZE);
         }
         let buffer = std::mem::take(&mut self.buffer);
-        self.record(stream, &buffer[..length]);
+        match &mut self.terminal {
+            Some(terminal) => {
+                let (stored, text) = terminal.record(pipe.as_fd(), &buffer[..length]);
+                stored.unwrap_or_else(|error| self.note_loss(&error));
+                self.record(stream, &text);
+            }
+            None => self.record(stream, &buffer[..length]),
+        }
         self.buffer = buffer;
         length
     }
@@ -134,7 +152,10 @@ impl Capture {
             let waiting = self.pipes[stream]
                 .as_ref()
                 .and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
-            let mut waiting = waiting.unwrap_or(0) as usize;
+            let mut waiting = match self.terminal {
+                Some(_) => MOST_IN_A_TERMINAL,
+                None => waiting.unwrap_or(0) as usize,
+            };
             while let length @ 1.. = self.read(stream) {
                 let Some(rest) = waiting.checked_sub(length) else {
                     break;

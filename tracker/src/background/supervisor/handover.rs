@@ -15,7 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::background::control::{self, Reply};
 use crate::background::log::PerStream;
+use crate::background::program::Program;
 use crate::background::record::{Exit, OnEnd, Record};
+use crate::background::scope::Scope;
+use crate::background::store::{Location, Store};
 use crate::background::watch::Watch;
 use crate::background::{Refused, text};
 use crate::config::KEEP_VARIABLE;
@@ -24,9 +27,11 @@ use crate::source::detach::detached;
 const EARLIER_OUTPUT: usize = 2 << 20;
 
 /// Sent on the supervisor's stdin as a line of JSON, followed by the earlier output.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub name: String,
+    /// The client fills it in.
+    pub scope: Scope,
     pub dir: Option<OsString>,
     pub keep: bool,
     /// The job is stopped when this process exits.
@@ -41,6 +46,7 @@ impl Plan {
     pub fn new(name: String, origin: Origin) -> Self {
         Self {
             name,
+            scope: Scope::default(),
             dir: None,
             keep: false,
             ends_with: None,
@@ -52,13 +58,13 @@ impl Plan {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Origin {
-    Command(Vec<OsString>),
+    Command(Program),
     Adopted(Adoption),
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Adoption {
     pub pid: u32,
     pub command: Option<String>,
@@ -73,7 +79,11 @@ pub struct Adoption {
 }
 
 /// Forks a supervisor, and returns once it has the job in hand.
-pub fn fork(plan: &Plan, socket: Option<&Path>) -> Result<Record> {
+pub(in crate::background) fn fork(
+    plan: &Plan,
+    store: &Store,
+    socket: Option<&Path>,
+) -> Result<Record> {
     let mut command = Command::new(own_program()?);
     command.arg0("tracker").args(["bg", "supervise"]);
     command
@@ -100,7 +110,8 @@ pub fn fork(plan: &Plan, socket: Option<&Path>) -> Result<Record> {
         Origin::Adopted(adoption) => &adoption.earlier,
         Origin::Command(_) => &PerStream::default(),
     };
-    control::send(&mut stdin, &(plan, earlier.0.each_ref().map(Vec::len)))
+    let lengths = earlier.0.each_ref().map(Vec::len);
+    control::send(&mut stdin, &(plan, store.location(), lengths))
         .and_then(|()| {
             earlier
                 .0
@@ -113,16 +124,16 @@ pub fn fork(plan: &Plan, socket: Option<&Path>) -> Result<Record> {
 }
 
 /// The supervisor's side of [`fork`].
-pub(super) fn receive() -> io::Result<Plan> {
+pub(super) fn receive() -> io::Result<(Plan, Store)> {
     let mut stdin = io::stdin().lock();
-    let (mut plan, lengths): (Plan, [usize; 2]) = control::receive(&mut stdin)?;
+    let (mut plan, location, lengths): (Plan, Location, [usize; 2]) = control::receive(&mut stdin)?;
     if let Origin::Adopted(adoption) = &mut plan.origin {
         for (earlier, length) in adoption.earlier.0.iter_mut().zip(lengths) {
             earlier.resize(length.min(EARLIER_OUTPUT), 0);
             stdin.read_exact(earlier)?;
         }
     }
-    Ok(plan)
+    Ok((plan, Store::at(location)))
 }
 
 /// A long-lived client can outlast an upgrade, and its supervisors must speak as it does.

@@ -5,6 +5,8 @@ mod begin;
 mod capture;
 mod events;
 pub mod handover;
+mod spawn;
+mod successor;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,16 +15,19 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use self::capture::Capture;
 use self::events::{Event, Events};
-use super::control::{self, Reply, Request};
+use self::handover::Plan;
+use self::successor::Successor;
+use super::control::{self, Caller, Reply, Request};
 use super::members::Members;
 use super::notice::{self, Notice};
 use super::record::{Record, Status, StoppedBy};
 use super::store::{Job, Store};
+use super::terminal::Recorder;
 use super::{Refused, StopOptions};
 use crate::protocol::Outcome;
 
@@ -38,8 +43,10 @@ const MOST_UNSENT_NOTICES: usize = 100;
 /// The whole life of `tracker bg supervise`.
 pub fn run(socket: Option<PathBuf>) -> Result<()> {
     let inherited = crate::source::detach::take_inherited()?;
-    let plan = handover::receive().context("`bg supervise` is run by `bg start` and `bg adopt`")?;
-    let mut begun = Members::new(socket).and_then(|members| begin::begin(plan, inherited, members));
+    let (plan, store) =
+        handover::receive().context("`bg supervise` is run by `bg start` and `bg adopt`")?;
+    let mut begun =
+        Members::new(socket).and_then(|members| begin::begin(plan, store, inherited, members));
     if let Ok(supervisor) = &mut begun {
         supervisor.flush();
         // A process that ended before its adoption is never reported as running.
@@ -72,6 +79,9 @@ struct Supervisor {
     capture: Capture,
     stdin: Option<OwnedFd>,
     events: Events,
+    /// What a restart starts again. It can hold secrets, so it stays in this process.
+    plan: Option<Plan>,
+    successor: Option<Successor>,
     has_exited: bool,
     /// Signalled, so it stays no longer than the job.
     is_dismissed: bool,
@@ -101,6 +111,8 @@ impl Supervisor {
             capture,
             stdin,
             events,
+            plan: None,
+            successor: None,
             has_exited: false,
             is_dismissed: false,
             reaps: 0,
@@ -176,16 +188,7 @@ impl Supervisor {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Request(request, caller) => {
-                let lends = matches!(request, Request::LendStdin);
-                let result = self.serve(request);
-                self.flush();
-                let reply = Reply::of(result.as_ref().map(|()| &self.job.record));
-                let _ = caller.answer(
-                    &reply,
-                    self.stdin.as_ref().filter(|_| lends).map(AsFd::as_fd),
-                );
-            }
+            Event::Request(request, caller) => self.serve(request, caller),
             Event::Stop(by @ StoppedBy::Outside) => {
                 self.is_dismissed = true;
                 if !self.job.record.is_finished() {
@@ -202,6 +205,7 @@ impl Supervisor {
             Event::Stop(by) => self.stop(by, StopOptions::default()),
             Event::Exited(exit) => {
                 (self.has_exited, self.stdin) = (true, None);
+                self.capture.terminal.iter_mut().for_each(Recorder::release);
                 self.job.record.note_exit(exit);
                 match self.job.record.status {
                     Status::Terminating => self.conclude(),
@@ -219,36 +223,39 @@ impl Supervisor {
         }
     }
 
-    fn serve(&mut self, request: Request) -> Result<()> {
-        let name = self.job.record.name.clone();
-        ensure!(
-            !self.job.record.is_finished(),
-            Refused::new(format!("the job `{name}` has finished"))
-        );
-        match request {
-            Request::Stop(options) => self.stop(StoppedBy::Request, options),
-            Request::Update(change) => {
-                self.capture.watches.change(change)?;
+    fn serve(&mut self, request: Request, caller: Caller) {
+        let lends = matches!(request, Request::LendStdin);
+        let result = match (self.job.record.check_is_running(), request) {
+            (Err(finished), _) => Err(finished.into()),
+            (_, Request::Restart(restart)) => return self.restart(restart, caller),
+            (_, Request::Stop(options)) => {
+                self.stop(StoppedBy::Request, options);
+                Ok(())
+            }
+            (_, Request::Update(change)) => self.capture.watches.change(change).map(|()| {
                 self.job.record.watches = self.capture.watches.list();
                 self.is_unsaved = true;
+            }),
+            (_, Request::LendStdin) => {
+                let closed = format!("the stdin of `{}` is closed", self.job.record.name);
+                self.stdin.as_ref().map(drop).context(Refused::new(closed))
             }
-            Request::LendStdin => {
-                ensure!(
-                    self.stdin.is_some(),
-                    Refused::new(format!("the stdin of `{name}` is closed"))
-                );
+            (_, Request::CloseStdin) => {
+                // Node's pipes are sockets, which a copy left with the old parent would hold open.
+                if let Some(stdin) = self.stdin.take() {
+                    let _ = rustix::net::shutdown(stdin, rustix::net::Shutdown::Write);
+                }
+                Ok(())
             }
-            // Node's pipes are sockets, which a copy left with the old parent would hold open.
-            Request::CloseStdin => drop(
-                self.stdin
-                    .take()
-                    .map(|fd| rustix::net::shutdown(fd, rustix::net::Shutdown::Write)),
-            ),
-        }
-        Ok(())
+        };
+        self.flush();
+        let reply = Reply::of(result.as_ref().map(|()| &self.job.record));
+        let lent = self.stdin.as_ref().filter(|_| lends);
+        let _ = caller.answer(&reply, lent.map(AsFd::as_fd));
     }
 
     fn stop(&mut self, by: StoppedBy, options: StopOptions) {
+        self.abandon_restart(Refused::new("it was stopped meanwhile").into());
         if !self.has_exited {
             self.job.record.stopped_by.get_or_insert(by);
         }
@@ -282,12 +289,17 @@ impl Supervisor {
         };
         if outcome == Outcome::Survivors {
             record.note_kill_timeout();
+            let summary = record.summary();
             self.reap_again_at = Some(Instant::now() + REAP_RETRY);
+            self.abandon_restart(anyhow!(summary));
         } else if self.has_exited {
             self.capture.finish();
             self.collect_notices();
             self.job.record.finish();
-            self.unsent.extend(Notice::of_end(&self.job.record));
+            // An end that a restart brings about is no news.
+            if self.successor.is_none() || self.job.record.stopped_by.is_none() {
+                self.unsent.extend(Notice::of_end(&self.job.record));
+            }
         }
         self.is_unsaved = true;
     }
@@ -312,6 +324,10 @@ impl Supervisor {
         self.collect_notices();
         if self.is_unsaved {
             self.is_unsaved = self.job.save().is_err();
+        }
+        // With the lock still held, so that a client that finds this job finished finds the next.
+        if self.job.record.is_finished() {
+            self.start_successor();
         }
         while self.write_again_at.is_none()
             && self

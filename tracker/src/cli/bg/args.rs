@@ -12,6 +12,7 @@ use crate::background::notice::Attention;
 use crate::background::record::OnEnd;
 use crate::background::supervisor::handover::{Origin, Plan};
 use crate::background::watch::Watch;
+use crate::background::{NamedSignal, Port, StopOptions, WaitQuery};
 use crate::config::parse_duration;
 
 #[derive(Args)]
@@ -29,24 +30,38 @@ pub enum Command {
     Start(Start),
     /// Take over a running process, with its pipes and its earlier output
     Adopt(Adopt),
-    /// List your background jobs
-    List,
+    /// List this project's background jobs
+    List {
+        /// List those of every project
+        #[arg(long, short)]
+        all: bool,
+    },
     /// Show a job's output
+    #[command(visible_alias = "logs")]
     Output(Output),
+    /// Use a job's terminal from this one, until Ctrl-]
+    Attach { name: String },
     /// Send text to a job's stdin
     Write(Write),
     /// Change a job's log watches
     Update(Update),
-    /// Wait until a job ends, or prints a matching line
+    /// Wait until a job ends, prints a matching line, or listens on a port
     Wait(Wait),
     /// Read the notices that wait, which takes them off the queue
     Notices(Notices),
     /// Stop a job, and everything that it started
     Stop(Stop),
-    /// Forget finished jobs and delete their logs
+    /// Stop a job, and start its command again
+    Restart(Restart),
+    /// Send a signal to a job's command
+    Signal(Signal),
+    /// Forget this project's finished jobs and delete their logs
     Clear {
         /// Only these jobs
         names: Vec<String>,
+        /// Those of every project and session
+        #[arg(long, conflicts_with = "names")]
+        all: bool,
     },
     #[command(hide = true)]
     Supervise,
@@ -54,7 +69,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct NewJob {
-    /// What to call the job. No running job may have this name
+    /// What to call the job. No running job of this project may have this name
     #[arg(long)]
     name: String,
     /// The job's working directory
@@ -101,14 +116,13 @@ impl NewJob {
             on_kill,
         };
         Plan {
-            name,
             dir,
             keep,
             ends_with,
             inbox,
             on_end,
             watches,
-            origin,
+            ..Plan::new(name, origin)
         }
     }
 }
@@ -171,19 +185,69 @@ impl Watches {
     }
 }
 
+// What `start` and `restart` share.
+#[derive(Args)]
+#[command(group(ArgGroup::new("signs").multiple(true)))]
+pub struct Run {
+    /// Run it on a terminal, for programs that otherwise hold back output or ignore keys
+    #[arg(long)]
+    pub pty: bool,
+    /// Set a variable, whose value is never stored. NAME alone takes the value that it has here
+    // Parsed later, since clap's errors would quote the value.
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub env: Vec<OsString>,
+    /// Then wait for a line that holds this text, as `bg wait --for` does
+    #[arg(long, value_name = "TEXT", group = "signs", allow_hyphen_values = true)]
+    wait_for: Option<String>,
+    /// Read the text of --wait-for as a regular expression
+    #[arg(long, requires = "wait_for")]
+    regex: bool,
+    /// Then wait until a process of the job listens on this port
+    #[arg(long, value_name = "N|any", group = "signs")]
+    wait_for_port: Option<Port>,
+    /// Stop waiting after this long. The job goes on
+    #[arg(long, value_parser = parse_duration, requires = "signs")]
+    timeout: Option<Duration>,
+}
+
+impl Run {
+    pub fn query(&self) -> anyhow::Result<WaitQuery> {
+        let query = WaitQuery {
+            pattern: self.wait_for.clone(),
+            regex: self.regex,
+            port: self.wait_for_port,
+            timeout: self.timeout,
+            ..WaitQuery::default()
+        };
+        query.check().map(|()| query)
+    }
+}
+
+#[derive(Args)]
+pub struct Restart {
+    #[command(flatten)]
+    pub stop: Stop,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Args)]
+pub struct Signal {
+    pub name: String,
+    /// Such as HUP, SIGUSR1 or 2
+    #[arg(allow_hyphen_values = true)]
+    pub signal: NamedSignal,
+    /// Signal the command's whole process group, as Ctrl-C does
+    #[arg(long)]
+    pub group: bool,
+}
+
 #[derive(Args)]
 pub struct Start {
     #[command(flatten)]
     pub job: NewJob,
-    /// Then wait for a line that holds this text, as `bg wait --for` does
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub wait_for: Option<String>,
-    /// Read the text of --wait-for as a regular expression
-    #[arg(long, requires = "wait_for")]
-    pub regex: bool,
-    /// Stop waiting after this long. The job goes on
-    #[arg(long, value_parser = parse_duration, requires = "wait_for")]
-    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub run: Run,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     pub command: Vec<OsString>,
 }
@@ -257,7 +321,7 @@ pub struct Write {
     /// Add no line break
     #[arg(long, short, requires = "text")]
     pub no_newline: bool,
-    /// Then close the job's stdin
+    /// Then close the job's stdin, or on a terminal press Ctrl-D
     #[arg(long)]
     pub close: bool,
     /// Give up when the job has read nothing for this long
@@ -302,6 +366,9 @@ pub struct Wait {
     /// Only lines after this cursor of an earlier JSON reply count
     #[arg(long, value_name = "CURSOR", requires = "pattern")]
     pub after: Option<Cursor>,
+    /// Wait until a process of the job listens on this port
+    #[arg(long, value_name = "N|any")]
+    pub for_port: Option<Port>,
     /// Stop waiting after this long, with status 124. The job goes on
     #[arg(long, value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -311,7 +378,10 @@ pub struct Wait {
 pub struct Notices {
     /// Only this job's notices
     pub name: Option<String>,
-    /// Only the notices of jobs started with this inbox
+    /// Those of every project and session
+    #[arg(long)]
+    pub all: bool,
+    /// Only the notices of jobs started with this inbox, in whichever project
     #[arg(long, env = "TRACKER_INBOX", value_name = "NAME")]
     pub inbox: Option<String>,
     /// Only notices of this attention
@@ -334,4 +404,15 @@ pub struct Stop {
     /// Also stop shared servers that are in use
     #[arg(long)]
     pub force: bool,
+}
+
+impl Stop {
+    pub fn options(&self) -> StopOptions {
+        StopOptions {
+            grace: self.grace,
+            include_kept: self.include_kept,
+            force: self.force,
+            ..StopOptions::default()
+        }
+    }
 }

@@ -2,6 +2,9 @@
 
 mod adopt;
 mod args;
+mod attach;
+mod notices;
+mod wait;
 
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStringExt;
@@ -16,17 +19,15 @@ pub use self::args::Options as Args;
 use super::output::{Closed, Format, say};
 use super::text::{Column, Cut, Page, Table, columns};
 use super::{Global, exit, exit_status};
-use crate::background::log::{Line, Streams};
-use crate::background::notice::Notice;
+use crate::background::log::Line;
+use crate::background::program::{Program, Variables};
 use crate::background::record::Record;
 use crate::background::supervisor::handover::Origin;
 use crate::background::watch::Change;
-use crate::background::{
-    Client, OutputQuery, Pace, StopOptions, WaitOutcome, WaitQuery, supervisor,
-};
-use crate::classify::escape::printable;
+use crate::background::{Client, Listed, OutputQuery, Restart, Standing, WaitQuery, supervisor};
 
-const TIMED_OUT: u8 = 124;
+/// Enough characters of a session's id to tell whose jobs belong together.
+const SHOWN_OF_SESSION: usize = 6;
 
 pub fn run(global: &Global, args: Args) -> Result<u8> {
     // A pipe to a job or its supervisor breaks with a context, so a bare one is stdout.
@@ -66,22 +67,26 @@ fn dispatch(global: &Global, options: Args) -> Result<u8> {
                 regex,
                 streams: args.stream,
                 after: args.after.unwrap_or_default(),
+                port: args.for_port,
                 timeout,
             };
             return bg()?.wait(&args.name, &query);
         }
         Command::Stop(args) => return bg()?.stop(args),
+        Command::Restart(args) => return bg()?.restart(args),
+        Command::Attach { name } => return bg()?.attach(&name),
+        Command::Signal(args) => bg()?.signal(args)?,
         Command::Adopt(args) => {
             let (plan, _passed) = adopt::prepare(args)?;
             let bg = bg()?;
-            bg.announce(&bg.client.start(&plan)?, "adopted")?;
+            bg.announce(&bg.client.start(plan)?, "adopted")?;
         }
-        Command::List => bg()?.list()?,
+        Command::List { all } => bg()?.list(all)?,
         Command::Output(args) => bg()?.output(args)?,
         Command::Write(args) => bg()?.write(args)?,
         Command::Update(args) => bg()?.update(args)?,
         Command::Notices(args) => bg()?.notices(args)?,
-        Command::Clear { names } => bg()?.clear(&names)?,
+        Command::Clear { names, all } => bg()?.clear(&names, all)?,
     }
     Ok(exit::SUCCESS)
 }
@@ -108,67 +113,64 @@ impl Bg {
     }
 
     fn start(&self, args: args::Start) -> Result<u8> {
-        let args::Start {
-            wait_for: pattern,
-            regex,
-            timeout,
-            ..
-        } = args;
-        let query = WaitQuery {
-            pattern,
-            regex,
-            streams: Streams::Both,
-            after: Default::default(),
-            timeout,
+        let query = args.run.query()?;
+        let program = Program {
+            argv: args.command,
+            env: Variables::parse(&args.run.env)?,
+            pty: args.run.pty,
         };
-        query.check()?;
-        let job = self
-            .client
-            .start(&args.job.plan(Origin::Command(args.command)))?;
-        if query.pattern.is_some() {
-            return self.wait(&job.id, &query);
+        let job = self.client.start(args.job.plan(Origin::Command(program)))?;
+        self.announce_when_ready(&job, "started", &query)
+    }
+
+    fn restart(&self, args: args::Restart) -> Result<u8> {
+        let query = args.run.query()?;
+        let restart = Restart {
+            stop: args.stop.options(),
+            env: Variables::parse(&args.run.env)?,
+            pty: args.run.pty,
+        };
+        let (_, job) = self.client.restart(&args.stop.name, &restart, |_| None)?;
+        self.announce_when_ready(&job, "restarted", &query)
+    }
+
+    fn announce_when_ready(&self, job: &Record, verb: &str, query: &WaitQuery) -> Result<u8> {
+        if !query.is_for_the_end() {
+            return self.wait(&job.id, query);
         }
-        self.announce(&job, "started")?;
+        self.announce(job, verb)?;
         Ok(exit::SUCCESS)
     }
 
-    fn wait(&self, name: &str, query: &WaitQuery) -> Result<u8> {
-        let awaited = self.client.wait(name, query, || true)?;
-        let (job, state) = (&awaited.job, describe(&awaited.job));
-        let (status, text) = match (awaited.outcome, &awaited.line) {
-            (_, Some(line)) => (exit::SUCCESS, line.text.replace('\t', " ")),
-            (WaitOutcome::Timeout, _) => (TIMED_OUT, format!("timed out; {state}")),
-            _ if query.pattern.is_some() => (exit::SURVIVORS, format!("no line matched; {state}")),
-            _ => (
-                job.exit_code
-                    .or(job.signal.map(|signal| 128 + signal))
-                    .map_or(exit::UNKNOWN, |status| status as u8),
-                state,
-            ),
-        };
-        Format { json: self.json }.print(&awaited, |_| printable(&text).into())?;
-        Ok(status)
-    }
-
     fn stop(&self, args: args::Stop) -> Result<u8> {
-        let options = StopOptions {
-            grace: args.grace,
-            include_kept: args.include_kept,
-            force: args.force,
-            ..StopOptions::default()
-        };
-        let job = self.client.stop(&args.name, options)?;
+        let job = self.client.stop(&args.name, args.options())?;
         Format { json: self.json }.print(&job, |job| Page::stdout().prose(&describe(job)))?;
         Ok(job.outcome().map_or(exit::SUCCESS, exit_status))
     }
 
-    fn list(&self) -> Result<()> {
-        let (jobs, warnings) = self.client.list()?;
-        warnings.iter().for_each(say);
-        if self.json || jobs.is_empty() {
-            return Ok(self.report(&json!({"jobs": jobs}), "no background jobs")?);
+    fn signal(&self, args: args::Signal) -> Result<()> {
+        let sent = self.client.signal(&args.name, args.signal, args.group)?;
+        let pids = Vec::from_iter(sent.pids.iter().map(u32::to_string)).join(", ");
+        let text = format!("sent {} to {} (pid {pids})", args.signal, sent.name);
+        Ok(self.report(&sent, &text)?)
+    }
+
+    fn list(&self, all: bool) -> Result<()> {
+        let listing = self.client.list(all)?;
+        listing.warnings.iter().for_each(say);
+        match &listing.jobs[..] {
+            jobs if self.json || jobs.is_empty() => {
+                self.report(&json!({"jobs": jobs}), "no background jobs")?;
+            }
+            jobs => super::output::print(&table(&Page::stdout(), jobs))?,
         }
-        super::output::print(&table(&Page::stdout(), &jobs))
+        if listing.running_elsewhere > 0 && !self.json {
+            let count = listing.running_elsewhere;
+            say(format_args!(
+                "running in other projects: {count}; --all lists them"
+            ));
+        }
+        Ok(())
     }
 
     fn output(&self, args: args::Output) -> Result<()> {
@@ -268,54 +270,10 @@ impl Bg {
         Ok(self.report(&job, &format!("{} is watched for {patterns}", job.name))?)
     }
 
-    fn notices(&self, args: args::Notices) -> Result<()> {
-        let queue = self.client.notices();
-        let mut reader = queue.reader(|notice: &Notice| {
-            (args.name.is_none() || args.name == notice.name || args.name == notice.id)
-                && (args.inbox.is_none() || args.inbox == notice.inbox)
-                && args
-                    .attention
-                    .is_none_or(|attention| attention == notice.attention)
-        });
-        if self.json && !args.follow {
-            let mut notices = Vec::new();
-            reader.take(usize::MAX, |notice| {
-                notices.push(notice.clone());
-                Ok(())
-            })?;
-            let put_back =
-                |_: &io::Error| notices.iter().for_each(|notice| drop(queue.push(notice)));
-            return Ok(self
-                .report(&json!({"notices": notices}), "")
-                .inspect_err(put_back)?);
-        }
-        let mut pace = Pace::default();
-        loop {
-            reader.take(usize::MAX, |notice| {
-                let (time, name) = (
-                    Page::stdout().time(&notice.time),
-                    notice.name.as_deref().unwrap_or("-"),
-                );
-                self.report(
-                    notice,
-                    &format!(
-                        "{time} {:7} {name}: {}",
-                        notice.attention.name(),
-                        notice.message
-                    ),
-                )
-            })?;
-            if !args.follow || !is_read() {
-                return Ok(());
-            }
-            pace.pause();
-        }
-    }
-
-    fn clear(&self, names: &[String]) -> Result<()> {
+    fn clear(&self, names: &[String], all: bool) -> Result<()> {
         let cleared: Vec<_> = self
             .client
-            .clear(names)?
+            .clear(names, all)?
             .into_iter()
             .map(|job| job.name)
             .collect();
@@ -328,24 +286,45 @@ impl Bg {
     }
 }
 
+/// The status of the job's command, as a shell reports it.
+fn status_of(job: &Record) -> u8 {
+    let status = job.exit_code.or(job.signal.map(|signal| 128 + signal));
+    status.map_or(exit::UNKNOWN, |status| status as u8)
+}
+
 fn describe(job: &Record) -> String {
     format!("{}: {}", job.name, job.summary())
 }
 
-pub(super) fn table(page: &Page, jobs: &[Record]) -> String {
+pub(super) fn table(page: &Page, jobs: &[Listed]) -> String {
+    let has_other_projects = jobs.iter().any(|it| it.standing == Standing::OtherProject);
+    let needs_ids = jobs.iter().any(|it| it.standing > Standing::Project);
     Table::new(jobs)
-        .column(Column::text("NAME").elided(Cut::End, 24), |job| {
-            job.name.clone()
+        .column(Column::text("NAME").elided(Cut::End, 24), |it| {
+            it.job.name.clone()
         })
-        .column(columns::PID.optional(1), |job| {
-            job.pid.map(|pid| pid.to_string())
+        .column(Column::text("ID").if_any(), |it| {
+            needs_ids.then(|| it.job.id.clone())
         })
-        .column(Column::number("TIME").optional(2), |job| {
-            page.between(&job.started, job.ended.as_deref())
+        .column(
+            Column::text("PROJECT").elided(Cut::Start, 12).if_any(),
+            |it| it.job.scope.project.clone().filter(|_| has_other_projects),
+        )
+        .column(Column::text("SESSION").optional(1).if_any(), |it| {
+            let session = it.job.scope.session.as_ref()?;
+            Some(session.chars().take(SHOWN_OF_SESSION).collect::<String>())
         })
-        .column(Column::text("STATUS").elided(Cut::End, 20), Record::summary)
-        .column(columns::DIRECTORY.optional(3), |job| job.dir.clone())
-        .column(Column::COMMAND, |job| job.command.clone())
+        .column(columns::PID.optional(2), |it| {
+            it.job.pid.map(|pid| pid.to_string())
+        })
+        .column(Column::number("TIME").optional(3), |it| {
+            page.between(&it.job.started, it.job.ended.as_deref())
+        })
+        .column(Column::text("STATUS").elided(Cut::End, 20), |it| {
+            it.job.summary()
+        })
+        .column(columns::DIRECTORY.optional(4), |it| it.job.dir.clone())
+        .column(Column::COMMAND, |it| it.job.command.clone())
         .render(page)
 }
 

@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::background::record::Record;
+use crate::background::{Listed, Standing};
 use crate::cli::overview::Overview;
 use crate::cli::panes::Report;
 use crate::protocol::{
@@ -259,18 +260,20 @@ pub fn panes() -> Report {
     read(json!({"results": [with(server(), busy), with(worker(), idle)]}))
 }
 
-pub fn background_jobs() -> Vec<Record> {
+pub fn background_jobs(standings: [Standing; 2]) -> Vec<Listed> {
     let running = json!({
-        "version": 1, "id": "1", "name": "web", "mark": "1", "command": VITE, "dir": APP,
+        "project": APP, "version": 1, "id": "5c1e0f6b2a9d4e77", "name": "web", "mark": "1", "command": VITE, "dir": APP,
         "status": "running", "pid": 51200, "supervisor_pid": 51199, "created": HOURS_AGO,
         "started": HOURS_AGO, "adopted": false, "kept": false, "watches": [],
         "on_success": "turn", "on_failure": "turn", "on_kill": "turn",
     });
     let failed = json!({
         "name": "integration-tests", "status": "exited", "reason": "exit", "exit_code": 1,
-        "ended": MINUTES_AGO, "command": "cargo test --workspace",
+        "ended": MINUTES_AGO, "command": "cargo test --workspace", "id": "9d02b7c4e1f3a865",
     });
-    read(json!([with(running.clone(), failed), running]))
+    let jobs: Vec<Record> = read(json!([with(running.clone(), failed), running]));
+    let listed = |(job, standing)| Listed { job, standing };
+    jobs.into_iter().zip(standings).map(listed).collect()
 }
 
 pub fn events() -> Vec<StreamEvent> {

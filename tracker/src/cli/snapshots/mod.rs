@@ -12,6 +12,7 @@ use super::{
     bg, doctor, events, help, history, jobs, leaks, overview, panes, ps, status, sweep, tree,
     verdict, why,
 };
+use crate::background::Standing;
 use crate::protocol::LeakList;
 use crate::source::{Finding, Grade};
 
@@ -65,7 +66,8 @@ snapshots! {
     sweep_plan: |page| sweep::text(page, &host::sweep(false), Stage::Plan);
     sweep: |page| sweep::text(page, &host::sweep(true), Stage::Done);
     history: |page| history::text(page, &host::history());
-    bg_list: |page| bg::table(page, &host::background_jobs());
+    bg_list: |page| bg::table(page, &host::background_jobs([Standing::Own; 2]));
+    bg_list_of_all: |page| bg::table(page, &host::background_jobs([Standing::OtherProject; 2]));
     events: |page| lines(host::events().iter().map(|event| events::line(page, event)));
     status: |page| status::text(page, &host::status());
     doctor: |page| doctor::text(page, &findings());
