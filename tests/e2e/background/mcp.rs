@@ -297,6 +297,11 @@ fn bad_calls_get_errors_that_name_the_cause() {
             json!({"name": "a", "signal": "LOUD"}),
             "no such signal",
         ),
+        (
+            "start",
+            json!({"name": "a", "command": "npm run", "args": ["dev"]}),
+            "only the program",
+        ),
         ("restart", json!({"name": "a"}), "no job is named `a`"),
         (
             "wait",

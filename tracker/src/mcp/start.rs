@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
@@ -89,6 +90,16 @@ pub fn start(call: &Call, args: Start) -> Result<Value> {
         args.wait_for_port,
         args.timeout_seconds,
     )?;
+    let is_command_line = || {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let dir = Path::new(args.dir.as_deref().unwrap_or("."));
+        let mut places = std::env::split_paths(&path).chain([dir.into()]);
+        args.command.contains(' ') && !places.any(|place| place.join(&args.command).exists())
+    };
+    ensure!(
+        args.args.is_none() || !is_command_line(),
+        "with `args`, `command` is only the program: move the other words to `args`, or leave `args` out"
+    );
     let argv = match args.args {
         Some(arguments) => [vec![args.command], arguments].concat(),
         None => vec![shell().into(), "-c".into(), args.command],
