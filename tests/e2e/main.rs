@@ -35,6 +35,7 @@ mod policies;
 mod preexisting;
 mod quotas;
 mod reap;
+mod record;
 mod released;
 mod restarts;
 mod run;
@@ -92,6 +93,7 @@ fn main() -> ExitCode {
     permissions::tests(&mut suite);
     policies::tests(&mut suite);
     reap::tests(&mut suite);
+    record::tests(&mut suite);
     released::tests(&mut suite);
     restarts::tests(&mut suite);
     run::tests(&mut suite);

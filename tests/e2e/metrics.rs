@@ -153,15 +153,28 @@ fn jobs_and_reaps_are_counted(source: Source) {
     let after = Samples::of(&daemon);
     assert_eq!(after.job("job_resident_bytes", &mark, leaked), 0.0);
     for (series, count) in [
-        (r#"tracker_reaps_total{outcome="clean"}"#, 2.0),
-        (r#"tracker_reap_signals_total{signal="TERM"}"#, 2.0),
-        (r#"tracker_reap_signals_total{signal="KILL"}"#, 1.0),
+        (
+            r#"tracker_reaps_total{marker="MARKER",outcome="clean"}"#,
+            2.0,
+        ),
+        (
+            r#"tracker_reap_signals_total{marker="MARKER",signal="TERM"}"#,
+            2.0,
+        ),
+        (
+            r#"tracker_reap_signals_total{marker="MARKER",signal="KILL"}"#,
+            1.0,
+        ),
         (
             r#"tracker_request_duration_seconds_count{method="jobs.reap"}"#,
             2.0,
         ),
     ] {
-        assert_eq!(after.get(series), count, "{series}");
+        assert_eq!(
+            after.get(&series.replace("MARKER", &mark.name)),
+            count,
+            "{series}"
+        );
     }
     for event in ["fork", "exit"] {
         let series = format!("tracker_events_total{{event={event:?}}}");

@@ -22,6 +22,21 @@ impl Cgroup {
         cgroup
     }
 
+    /// One whose processes together get this much memory, and no swap.
+    pub fn limiting_memory(bytes: u64) -> Self {
+        let (parent, files) = memory_parent().expect("the test declares Need::MemoryCgroups");
+        let cgroup = parent.for_memory(&scratch("")).expect("a named directory");
+        fs::create_dir(&cgroup.dir).expect("make a cgroup");
+        fs::write(cgroup.dir.join(files[0]), bytes.to_string()).expect("set the limit");
+        // A kernel without swap lacks it.
+        let _ = fs::write(cgroup.dir.join(files[1]), "0");
+        cgroup
+    }
+
+    fn for_memory(&self, scratch: &Path) -> Option<Self> {
+        Some(self.child(&format!("{}-memory", scratch.file_name()?.to_str()?)))
+    }
+
     /// Moves a process of the test here.
     pub fn add(&self, pid: u32) {
         fs::write(self.dir.join("cgroup.procs"), pid.to_string()).expect("move into a cgroup");
@@ -36,6 +51,9 @@ impl Cgroup {
     pub fn remove_all(scratch: &Path) {
         if let Some(root) = Self::of_test(scratch) {
             remove_tree(&root.dir);
+        }
+        if let Some(limited) = memory_parent().and_then(|(parent, _)| parent.for_memory(scratch)) {
+            remove_tree(&limited.dir);
         }
     }
 
@@ -63,6 +81,28 @@ impl Cgroup {
             dir: self.dir.join(name),
         }
     }
+}
+
+/// The nearest cgroup whose children have the memory controller, and its files for the limit and
+/// for swap.
+pub(crate) fn memory_parent() -> Option<(Cgroup, [&'static str; 2])> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let mut lines = memberships.lines();
+    if let Some((_, path)) = lines.find_map(|line| line.split_once(":memory:")) {
+        let dir = PathBuf::from(format!("/sys/fs/cgroup/memory{path}"));
+        let cgroup = Cgroup {
+            path: path.into(),
+            dir,
+        };
+        return Some((cgroup, ["memory.limit_in_bytes", "memory.swappiness"]));
+    }
+    let own = Cgroup::current()?;
+    let mut above = own.dir.ancestors().zip(Path::new(&own.path).ancestors());
+    let (dir, path) = above.find(|(dir, _)| {
+        fs::read_to_string(dir.join("cgroup.subtree_control")).is_ok_and(|it| it.contains("memory"))
+    })?;
+    let (path, dir) = (path.to_str()?.into(), dir.into());
+    Some((Cgroup { path, dir }, ["memory.max", "memory.swap.max"]))
 }
 
 pub(crate) fn is_writable() -> bool {

@@ -14,6 +14,8 @@ pub enum Need {
     Bpf,
     /// A cgroup v2 hierarchy to make [`crate::Cgroup`]s in.
     Cgroups,
+    /// The memory controller, in either version: see [`crate::Cgroup::limiting_memory`].
+    MemoryCgroups,
     /// A program on `PATH`. `xtask/src/debian.rs` names the package that holds it.
     Program(&'static str),
     /// A file of the kernel's, such as `/dev/fuse`.
@@ -44,6 +46,10 @@ impl Need {
             Self::Cgroups => {
                 Self::Root.check()?;
                 require(cgroup::is_writable(), "a writable cgroup v2 mount")
+            }
+            Self::MemoryCgroups => {
+                Self::Root.check()?;
+                require(cgroup::memory_parent().is_some(), "the memory controller")
             }
             Self::Program(name) => {
                 let path = env::var_os("PATH").unwrap_or_default();

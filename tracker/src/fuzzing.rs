@@ -29,6 +29,7 @@ const PARAMS: &[fn(&Request)] = &[
     params::<AdoptParams>,
     params::<CheckParams>,
     params::<HistoryParams>,
+    params::<UsageParams>,
     params::<LeaksParams>,
     params::<ListParams>,
     params::<MetricsParams>,

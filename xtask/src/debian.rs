@@ -17,6 +17,7 @@ pub const FOR_TESTS: &[Program] = &[
     ("faketime", "faketime"),
     ("fsfreeze", "util-linux"),
     ("ip", "iproute2"),
+    ("make", "make"),
     ("mkfs.ext4", "e2fsprogs"),
     ("newuidmap", "uidmap"),
     ("node", "nodejs"),

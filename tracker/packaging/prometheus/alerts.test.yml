@@ -106,11 +106,11 @@ tests:
   - name: a few leaks hold much memory
     interval: 1m
     input_series:
-      - series: tracker_leak_resident_bytes{instance="a", state="orphaned", origin="login"}
+      - series: tracker_leak_memory_bytes{instance="a", state="orphaned", origin="login"}
         values: 0x4 51539607552x60
       - series: tracker_leak_swap_bytes{instance="a", state="orphaned", origin="login"}
         values: 0x4 17179869184x60
-      - series: tracker_leak_resident_bytes{instance="b", state="detached", origin="pane"}
+      - series: tracker_leak_memory_bytes{instance="b", state="detached", origin="pane"}
         values: 51539607552x65
       - series: tracker_leak_swap_bytes{instance="b", state="detached", origin="pane"}
         values: 0x65
@@ -156,8 +156,10 @@ tests:
   - name: a policy leaves survivors every hour
     interval: 1m
     input_series:
-      - series: tracker_reaps_total{instance="a", outcome="survivors"}
-        values: 0x59 1x59 2x59 3x59 4x59
+      - series: tracker_reaps_total{instance="a", marker="A", outcome="survivors"}
+        values: 0x59 1x119 2x119
+      - series: tracker_reaps_total{instance="a", marker="B", outcome="survivors"}
+        values: 0x119 1x119 2x59
       - series: tracker_reaps_total{instance="a", outcome="clean"}
         values: 0+1x300
       - series: tracker_reaps_total{instance="once", outcome="survivors"}

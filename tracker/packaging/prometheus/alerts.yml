@@ -31,7 +31,7 @@ groups:
       - alert: TrackerLeaksHoldMemory
         expr: |
           sum without (state, origin) (
-            tracker_leak_resident_bytes{state!="detached"} + tracker_leak_swap_bytes{state!="detached"}
+            tracker_leak_memory_bytes{state!="detached"} + tracker_leak_swap_bytes{state!="detached"}
           ) > 2 * 1024 * 1024 * 1024
         for: 15m
         labels:
@@ -53,7 +53,7 @@ groups:
 
       # A policy comes back to a job once an hour.
       - alert: TrackerReapsLeaveSurvivors
-        expr: increase(tracker_reaps_total{outcome!="clean"}[4h]) >= 3
+        expr: sum without (marker) (increase(tracker_reaps_total{outcome!="clean"}[4h])) >= 3
         labels:
           severity: warning
         annotations:

@@ -295,6 +295,7 @@ impl Members {
             include_kept: options.include_kept,
             force: options.force,
             linger_ms: options.linger.as_millis() as u64,
+            limit: job.record.exceeded.as_ref().map(|exceeded| exceeded.limit),
             ..ReapParams::default()
         };
         let reaped = what_is_known(&job.record).and_then(|launcher| match &self.launch {

@@ -11,9 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Refused;
 use super::process::{Identity, Process};
+use super::record::Record;
 use crate::classify::redact::HIDDEN;
 use crate::config::{JOB_MARKER, KEEP_VARIABLE};
 use crate::launch::{cannot_run, shown_command};
+use crate::model::JobLimits;
 
 const MOST_VARIABLES: usize = 256;
 const LONGEST_NAME: usize = 255;
@@ -27,6 +29,7 @@ pub struct Program {
     pub argv: Vec<OsString>,
     pub env: Variables,
     pub pty: bool,
+    pub limits: JobLimits,
 }
 
 impl Program {
@@ -155,7 +158,7 @@ impl Recipe {
     }
 
     /// The program, if `given` makes up for what was not stored.
-    pub(super) fn program(&self, pty: bool, given: &Variables) -> Result<Program, Refused> {
+    pub(super) fn program(&self, job: &Record, given: &Variables) -> Result<Program, Refused> {
         let argv = self.argv.as_ref().filter(|argv| !argv.is_empty()).ok_or_else(|| {
             Refused::new(format!(
                 "its command was not stored, since it holds a secret (shown as {HIDDEN}), is very long, or is not UTF-8: use `start`"
@@ -171,7 +174,8 @@ impl Recipe {
         Ok(Program {
             argv: argv.iter().map(Into::into).collect(),
             env: Variables::default(),
-            pty,
+            pty: job.pty,
+            limits: job.limits,
         })
     }
 

@@ -11,7 +11,8 @@ use super::process::Identity;
 use super::program::Recipe;
 use super::scope::Scope;
 use super::watch::Watch;
-use crate::protocol::Outcome;
+use crate::model::JobLimits;
+use crate::protocol::{Exceeded, Outcome};
 
 /// Of the record, and of every other file in a job's directory.
 pub const VERSION: u32 = 1;
@@ -66,6 +67,7 @@ pub enum StoppedBy {
     EndsWith,
     /// The supervisor was signalled, as when the job around this one is reaped.
     Outside,
+    Limit,
 }
 
 /// The attention that each kind of end gets.
@@ -105,6 +107,10 @@ pub struct Record {
     /// It runs on a terminal.
     #[serde(default)]
     pub pty: bool,
+    #[serde(default)]
+    pub limits: JobLimits,
+    /// The limit that ended the job.
+    pub exceeded: Option<Exceeded>,
     /// `None` if the job cannot be restarted.
     pub recipe: Option<Recipe>,
     pub status: Status,
@@ -198,6 +204,7 @@ impl Record {
         let failure = self.on_end.on_failure.at_least_context();
         match (self.stopped_by, self.signal) {
             (Some(StoppedBy::Request | StoppedBy::EndsWith), _) => Attention::Context,
+            (Some(StoppedBy::Limit), _) => failure,
             // A crash is the job's own failure, not a kill from outside.
             (None, Some(SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP)) => {
                 failure
@@ -223,6 +230,9 @@ impl Record {
             }
             _ => status.to_owned(),
         };
+        if let Some(exceeded) = &self.exceeded {
+            text += &format!("; {}", exceeded.why);
+        }
         if !self.is_finished() && self.supervisor_pid.is_none() {
             text += ", supervisor gone";
         }

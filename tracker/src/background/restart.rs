@@ -60,7 +60,7 @@ impl Client {
         let old = job.record;
         let mut program = match remembered(&old.id) {
             Some(program) => program,
-            None => recipe.program(old.pty, &restart.env).context(cannot)?,
+            None => recipe.program(&old, &restart.env).context(cannot)?,
         };
         restart.amend(&mut program)?;
         if !old.is_finished() {

@@ -1,35 +1,87 @@
 //! `tracker history`
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::output::Format;
-use super::text::{Column, Cut, Page, Table, Tone, columns, word};
+use super::text::{Column, Cut, Page, Table, Tone, columns, lines, word};
+use super::users::User;
 use super::{Global, exit, jobs, verdict};
-use crate::protocol::{History, HistoryParams, PastReap, PendingReap, Subject};
+use crate::config::{MarkerName, parse_duration};
+use crate::protocol::{
+    Grouping, History, HistoryParams, PastReap, PendingReap, ReapGroup, Subject,
+};
 
 /// The processes that a row spells out.
 const MAX_NAMED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many past reaps to show, newest first [default: 50]
+    /// How many past reaps to show, newest first, or how many groups [default: 50]
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<u32>,
+    /// Only the reaps of the last DURATION, such as 24h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// Only the reaps of this marker's jobs
+    #[arg(long, value_name = "NAME")]
+    marker: Option<MarkerName>,
+    /// Only the reaps that this user asked for, or that touched their jobs or processes (root only)
+    #[arg(long, value_name = "NAME")]
+    user: Option<User>,
+    /// Add the reaps up, to see who or what leaks most
+    #[arg(long, value_name = "KEY")]
+    by: Option<Grouping>,
     #[command(flatten)]
     format: Format,
 }
 
-pub fn run(global: &Global, Args { limit, format }: Args) -> Result<u8> {
+pub fn run(global: &Global, args: Args) -> Result<u8> {
+    let params = HistoryParams {
+        limit: args.limit,
+        since_ms: args.since.map(|since| since.as_millis() as u64),
+        marker_name: args.marker,
+        uid: args.user.map(|user| user.0),
+        by: args.by,
+    };
     let mut backend = global.backend_warning("only a daemon records reaps")?;
-    let text = |history: &_| text(&Page::stdout(), history);
-    format.report(&mut backend, &HistoryParams { limit }, text)?;
+    let text = |history: &History| match args.by.zip(history.groups.as_deref()) {
+        Some((by, found @ [_, ..])) => groups(&Page::stdout(), by, found),
+        _ => text(&Page::stdout(), history),
+    };
+    args.format.report(&mut backend, &params, text)?;
     Ok(exit::SUCCESS)
 }
+
+pub(super) fn groups(page: &Page, by: Grouping, groups: &[ReapGroup]) -> String {
+    let heading = match by {
+        Grouping::Marker => Column::text("MARKER").elided(Cut::End, 16),
+        Grouping::User => Column::text("USER").elided(Cut::End, 16),
+        Grouping::Directory => Column::text("DIRECTORY").elided(Cut::Start, 16),
+    };
+    Table::new(groups)
+        .column(heading, |ReapGroup { key, .. }| {
+            (key.uid.map(|uid| page.user(uid)))
+                .or(key.marker.clone())
+                .or(key.directory.clone())
+        })
+        .column(Column::number("REAPS"), |group| group.reaps.to_string())
+        .column(columns::PROCESSES, |group| group.processes.to_string())
+        .column(FREED, |group| columns::any_size(group.freed_bytes))
+        .column(Column::text("MODE").if_any(), |group| {
+            group.key.report_only.then(|| "report only".to_owned())
+        })
+        .render(page)
+}
+
+const FREED: Column = Column::number("FREED").if_any();
 
 struct Row<'a> {
     time: Option<&'a str>,
     subject: &'a Subject,
     outcome: (String, Tone),
+    freed_bytes: u64,
     processes: String,
 }
 
@@ -50,7 +102,7 @@ pub(super) fn text(page: &Page, history: &History) -> String {
             .as_ref()
             .map_or_else(|| subject.to_string(), jobs::name)
     };
-    Table::new(&rows)
+    let table = Table::new(&rows)
         .column(Column::text("TIME"), |row| {
             row.time.map(|time| page.time(time))
         })
@@ -65,10 +117,18 @@ pub(super) fn text(page: &Page, history: &History) -> String {
             word(row.subject.trigger)
         })
         .column(Column::text("OUTCOME"), |row| row.outcome.clone())
+        .column(FREED.optional(4), |row| columns::any_size(row.freed_bytes))
         .column(Column::text("PROCESSES").elided(Cut::End, 20), |row| {
             row.processes.clone()
-        })
-        .render(page)
+        });
+    let explained = history.reaps.iter().filter_map(|reap| {
+        Some(page.prose(&format!(
+            "{}: {}",
+            page.time(&reap.time),
+            reap.why.as_ref()?
+        )))
+    });
+    lines([table.render(page)].into_iter().chain(explained))
 }
 
 fn pending(reap: &PendingReap) -> Row<'_> {
@@ -77,6 +137,7 @@ fn pending(reap: &PendingReap) -> Row<'_> {
         time: reap.not_before.as_deref(),
         subject: &reap.subject,
         outcome: ("pending".into(), Tone::Warning),
+        freed_bytes: 0,
         processes: match (&reap.awaits[..], &reap.in_use[..]) {
             ([], []) => String::new(),
             ([], pids) => format!("waits until {} is no longer in use", list(pids)),
@@ -87,13 +148,13 @@ fn pending(reap: &PendingReap) -> Row<'_> {
 
 fn past(reap: &PastReap) -> Row<'_> {
     let result = &reap.result;
-    let signalled = result
-        .signalled()
-        .into_iter()
-        .map(|pid| verdict::name(result, pid));
+    let name = |pid| match result.leftovers.iter().find(|one| one.pid == pid) {
+        Some(one) => format!("{pid} ({})", one.command),
+        None => verdict::name(result, pid),
+    };
+    let signalled = result.signalled().into_iter().map(name);
     let left = result.survivors.iter().chain(&result.spared);
-    let left =
-        left.map(|left| format!("{} {}", verdict::name(result, left.pid), word(left.reason)));
+    let left = left.map(|left| format!("{} {}", name(left.pid), word(left.reason)));
     let (mut unnamed, mut parts) = (reap.omitted, Vec::new());
     for (prefix, mut names) in [
         ("signalled ", Vec::from_iter(signalled)),
@@ -117,9 +178,13 @@ fn past(reap: &PastReap) -> Row<'_> {
         time: Some(&reap.time),
         subject: &reap.subject,
         outcome: match reap.report_only {
+            true if result.survivors.is_empty() && reap.why.is_some() => {
+                ("blocked".into(), Tone::Warning)
+            }
             true => ("report only".into(), Tone::Plain),
             false => (word(result.outcome), verdict::tone(result.outcome)),
         },
+        freed_bytes: result.freed_bytes,
         processes: Vec::from_iter(parts.chain(result.cause.clone())).join("; "),
     }
 }

@@ -77,7 +77,8 @@ pub(super) fn text(page: &Page, summary: &Summary) -> String {
 
 pub fn table(page: &Page, jobs: &[&JobSummary]) -> String {
     table_with_cpu(page, jobs, columns::CPU.optional(8), |job| {
-        Some(columns::cpu_time(job.usage.cpu_ms))
+        let bound = if job.totals.totals_complete { "" } else { "+" };
+        Some(columns::cpu_time(job.totals.total_cpu_ms) + bound)
     })
 }
 
@@ -105,7 +106,7 @@ pub fn table_with_cpu(
             job.processes.to_string()
         })
         .column(Column::text("KEPT").if_any().optional(10), |job| kept(job))
-        .column(columns::MEMORY, |job| size(job.usage.rss_bytes))
+        .column(columns::MEMORY, |job| size(job.usage.memory_bytes))
         .column(columns::SWAP.optional(2), |job| {
             columns::any_size(job.usage.swap_bytes)
         })

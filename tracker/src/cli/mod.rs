@@ -11,6 +11,7 @@ mod history;
 mod hook;
 mod jobs;
 mod leaks;
+mod limits;
 mod log;
 mod man;
 mod mcp;

@@ -5,7 +5,6 @@ use std::io::{ErrorKind, Write};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-pub use super::text::{count, word};
 pub use crate::client::say;
 use crate::client::{self, Backend};
 use crate::protocol::Method;

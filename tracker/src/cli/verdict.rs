@@ -147,7 +147,7 @@ pub fn gain(plans: &[&Verdict], stage: Stage) -> String {
         [port] => format!("port {port} and "),
         ports => format!("ports {} and ", list(ports)),
     };
-    let memory = columns::memory_and_swap(freed.rss_bytes, freed.swap_bytes);
+    let memory = columns::memory_and_swap(freed.memory_bytes, freed.swap_bytes);
     let frees = match freed == Usage::default() {
         true => String::new(),
         false => format!(", and free {ports}about {memory}"),

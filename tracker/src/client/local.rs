@@ -71,6 +71,11 @@ impl LocalService {
         Ok(RawValue::from_string(reply.result)?)
     }
 
+    /// Keeps the index close to current, for as long as this process runs.
+    pub fn follow(&self) -> std::io::Result<()> {
+        (self.runtime).block_on(follow(self.service.tracking.clone()))
+    }
+
     pub fn subscribe(
         &self,
         params: SubscribeParams,

@@ -50,6 +50,15 @@ impl OwnJob<'_> {
         })
     }
 
+    pub fn scanner(&self, children: Children, doubt: Option<Doubt>) -> Result<LocalService> {
+        let subreaper = (children != Children::Unrelated).then(|| Subreaper {
+            pid: std::process::id(),
+            entry: self.name.to_string().into(),
+            images: self.images.clone(),
+        });
+        LocalService::scanning((self.config)()?, subreaper, doubt)
+    }
+
     /// The watcher reaps the job, and then the core is told what only `launcher` knows.
     /// `was_adopted`: only a daemon can have given the command its mark.
     pub fn reap(
@@ -73,12 +82,7 @@ impl OwnJob<'_> {
             Err(_) if launcher.children == Children::WholeJob => {}
             Err(why) => (doubt, launcher.is_unmarked) = (why, launcher.is_unmarked || was_adopted),
         }
-        let subreaper = (launcher.children != Children::Unrelated).then(|| Subreaper {
-            pid: std::process::id(),
-            entry: self.name.to_string().into(),
-            images: self.images.clone(),
-        });
-        let local = LocalService::scanning((self.config)()?, subreaper, doubt)?;
+        let local = self.scanner(launcher.children, doubt)?;
         let reap = local.service.reap_own_job(&params, self.name, launcher);
         let verdict = local.runtime.block_on(reap)?;
         // Where nothing was left, a daemon would have said the same.

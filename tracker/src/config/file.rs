@@ -11,13 +11,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{KeepEntry, Span, Within, check_variable_name};
+use super::values::{KeepEntry, Size, Span, Within, check_variable_name};
 use super::{AutoReap, Config, Limits, MarkerName, OnChange, Owner, SourceChoice, Startup};
 use crate::classify::assistant;
 use crate::classify::escape::printable;
 use crate::classify::server::Server;
 use crate::config::Markers;
-use crate::model::SpareRule;
+use crate::model::{JobLimits, SpareRule};
 use tracker_common::MAX_PATTERNS;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -73,6 +73,8 @@ struct MarkerTable {
     delay: Option<Span>,
     grace: Option<Span>,
     max_age: Option<Spanned<Span>>,
+    max_memory: Option<Spanned<Size>>,
+    max_processes: Option<Spanned<Within<1, { 1 << 22 }>>>,
     spare: Option<Vec<Spanned<String>>>,
 }
 
@@ -227,9 +229,21 @@ fn merge(file: File) -> Result<Config, Fault> {
                 .spare_rule(rule.get_ref())
                 .map_err(|message| fault(rule, key("spare"), message))?;
         }
-        if let (Some(age), None) = (&table.max_age, table.auto_reap) {
-            let message = r#"this does nothing without auto-reap = "on" or "report""#;
-            return Err(fault(age, key("max-age"), message));
+        let message = r#"this does nothing without auto-reap = "on" or "report""#;
+        let idle = (table
+            .max_age
+            .as_ref()
+            .map(|it| fault(it, key("max-age"), message)))
+        .or(table
+            .max_memory
+            .as_ref()
+            .map(|it| fault(it, key("max-memory"), message)))
+        .or(table
+            .max_processes
+            .as_ref()
+            .map(|it| fault(it, key("max-processes"), message)));
+        if let (Some(fault), None) = (idle, table.auto_reap) {
+            return Err(fault);
         }
         let marker = config.track(table.name.get_ref());
         if let Some(keep) = table.keep {
@@ -247,6 +261,10 @@ fn merge(file: File) -> Result<Config, Fault> {
         policy.delay = table.delay.map_or(policy.delay, |span| span.0);
         policy.grace = table.grace.map_or(policy.grace, |span| span.0);
         policy.max_age = table.max_age.map(|span| span.into_inner().0);
+        policy.limits = JobLimits {
+            memory_bytes: table.max_memory.map(|size| size.into_inner().0),
+            processes: table.max_processes.map(|count| count.into_inner().0),
+        };
         policy.spare = table
             .spare
             .map(|rules| rules.into_iter().map(Spanned::into_inner).collect());

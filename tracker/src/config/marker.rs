@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tracker_common::MarkId;
+
+use crate::model::{JobLimits, Rights};
 
 /// How long processes get between TERM and KILL.
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(5);
@@ -44,11 +47,19 @@ pub struct Policy {
     pub grace: Duration,
     /// The age at which a job is reaped although its owner lives.
     pub max_age: Option<Duration>,
+    pub limits: JobLimits,
     /// Automatic reaps have root's rights, instead of those of the mark's user.
     pub as_root: bool,
     /// The spare rules of every reap of this marker. Without a list, unattended reaps use
     /// `shared-servers` and others use none.
     pub spare: Option<Vec<String>>,
+}
+
+impl Policy {
+    /// Those of the mark's user, or marking a process would be a way to kill it as root.
+    pub fn rights_for(&self, mark: MarkId) -> Rights {
+        Rights::of_user(if self.as_root { 0 } else { mark.uid })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +83,7 @@ impl Marker {
             delay: Duration::from_secs(10),
             grace: DEFAULT_GRACE,
             max_age: None,
+            limits: JobLimits::default(),
             as_root: false,
             spare: None,
         };

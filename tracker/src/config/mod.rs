@@ -25,7 +25,7 @@ pub use marker::{
     ASSISTANT_MARKER, AutoReap, DEFAULT_GRACE, JOB_MARKER, KEEP_VARIABLE, Marker, OnChange, Owner,
     Policy, assistant_of,
 };
-pub use values::{MarkerName, parse_duration};
+pub use values::{MarkerName, parse_duration, parse_size};
 
 /// Read by the daemon when no file is named, and by commands that work alone.
 pub const DEFAULT_PATH: &str = "/etc/tracker/tracker.toml";
@@ -143,7 +143,10 @@ impl Config {
         let cause = |marker: &Marker| match marker.policy.auto_reap {
             AutoReap::Off => None,
             _ if !knows_owners => Some("without the probes no job's owner is known"),
-            _ if marker.owner == Owner::None && marker.policy.max_age.is_none() => {
+            _ if marker.owner == Owner::None
+                && marker.policy.max_age.is_none()
+                && marker.policy.limits.is_empty() =>
+            {
                 Some("its jobs have no owner, so they need a max-age")
             }
             _ => None,

@@ -10,6 +10,7 @@ use tracker_common::{MAX_NAME_BYTES, MAX_PATTERN_BYTES};
 
 /// Far below where adding one to a clock could overflow.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
+const MIN_SIZE: u64 = 1 << 20;
 
 /// `500ms`, `1.5s`, `2h 30m`; a bare number counts seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -23,6 +24,30 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         Err("a duration is at most ten years".into())
     } else {
         Ok(duration)
+    }
+}
+
+/// `512M`, `1.5G`, `2GiB`. Each unit is a power of 1024, as in the tables.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let units = parse_size::Config::new().with_binary();
+    match units.parse_size(text.trim()) {
+        Ok(bytes) if bytes >= MIN_SIZE => Ok(bytes),
+        Ok(_) => Err(format!(
+            "{text:?} is under 1M, which no job can keep to: give a unit, as in 512M or 2G"
+        )),
+        Err(_) => Err(format!("{text:?} is not a size such as 512M or 2G")),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Size(pub u64);
+
+impl TryFrom<String> for Size {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse_size(&text).map(Self)
     }
 }
 

@@ -1,11 +1,13 @@
 //! Who is asking, what they may see, and which job they mean.
 
+use std::sync::Arc;
+
 use tracker_common::{Entry, MarkId, ProcessId};
 
 use super::Service;
 use crate::engine::Refusal;
 use crate::index::{Index, JobFrom, Process};
-use crate::model::{Nesting, Rights, Subordinates};
+use crate::model::{Nesting, Remembered, Rights, Subordinates};
 use crate::protocol::translate::{clients_pid, translated};
 use crate::protocol::{RpcError, Verdict};
 use crate::reap::whose_job;
@@ -72,6 +74,12 @@ impl Caller {
         index
             .by_pid(self.pid)
             .filter(|process| process.id.start <= self.connected_at)
+    }
+
+    pub fn remembered(self, index: &Index) -> Option<Arc<Remembered>> {
+        let uid = self.uid();
+        let process = self.process(index)?.clone();
+        Some(index.remember(Process { uid, ..process }).into())
     }
 
     /// Whether what is that user's is the caller's too.

@@ -11,7 +11,7 @@ use crate::protocol::time::WallClock;
 use crate::protocol::{MarkInfo, ProcessInfo, Whereabouts};
 use crate::reap::leaks::Panes;
 use crate::source::facts::{FRESH, Fact, fault_of};
-use crate::source::{Tracking, platform};
+use crate::source::{Extent, Tracking, platform};
 use tracker_common::{Carried, FOREVER, NANOS_PER_TENTH, ProcessId};
 
 /// What the index knows of some processes, copied so that its lock can be let go.
@@ -90,30 +90,22 @@ pub fn mark_info(tracking: &Tracking, carried: &Carried, now: u64) -> Option<Mar
 }
 
 impl Caller {
-    /// Where a process was started. A fork, or one whose exec was not seen, counts as started where
-    /// it is, unless it has left for `/` as daemons do. Nobody learns another user's directory.
+    /// Nobody learns another user's directory.
     pub(super) fn start_directory<'a>(
         self,
         id: ProcessId,
         launch: Option<&'a Launch>,
         details: &'a Details,
     ) -> Option<&'a [u8]> {
-        let now = details.directory.as_deref();
-        let is_telling = |launch: &&Launch| {
-            self.speaks_for(launch.uid)
-                && (launch.by == id || (details.is_mere_fork && now == Some(b"/")))
-        };
-        let then = launch
-            .filter(is_telling)
-            .and_then(|launch| launch.directory.as_deref());
-        then.or(now).filter(|_| self.speaks_for(details.uid))
+        let launch = launch.filter(|launch| self.speaks_for(launch.uid));
+        Launch::start_directory(launch, id, details).filter(|_| self.speaks_for(details.uid))
     }
 }
 
 impl Service {
     pub async fn add_usage(&self, described: &mut [Described]) {
         let processes = described.iter().map(|one| &one.process);
-        let usage = self.facts.usage(processes).await;
+        let usage = self.facts.usage.read(Extent::LISTING, processes).await;
         for (one, usage) in described.iter_mut().zip(usage) {
             one.info.usage = usage;
         }

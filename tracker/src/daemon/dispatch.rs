@@ -52,6 +52,7 @@ pub async fn call(
         KindParams::NAME => reply(service.kind_for_panes(caller, request.params()?).await),
         ClassifyParams::NAME => reply(service.classify(caller, request.params()?).await),
         SummaryParams::NAME => reply(service.summary(caller, request.params()?).await?),
+        UsageParams::NAME => reply(service.usage(caller, request.params()?).await?),
         WaitParams::NAME => reply(service.wait(caller, request.params()?, turn).await?),
         CheckParams::NAME => {
             reply(caller.verdict(service.check(caller, request.params()?, turn).await?)?)

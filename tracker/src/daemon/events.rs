@@ -132,12 +132,11 @@ impl Subscription {
         lost += lost_in_kernel - std::mem::replace(&mut self.lost_in_kernel, lost_in_kernel);
         let (mut changes, mut to_read) = (Vec::new(), Vec::new());
         for (change, process) in notices.iter().map(|notice| &**notice) {
-            let ExitStatus { exit_code, signal } = if let Change::Exit(status) = change {
-                *status
-            } else {
-                None
-            }
-            .into();
+            let death = match change {
+                Change::Exit(death) => Some(death),
+                _ => None,
+            };
+            let ExitStatus { exit_code, signal } = death.and_then(|it| it.exit.status).into();
             // What can be read now belongs to this event only if no later one has replaced it.
             let is_latest = tracking
                 .index
@@ -163,7 +162,9 @@ impl Subscription {
                 uid,
                 comm,
                 marks: marks.collect(),
-                command: None,
+                start_us: process.id.start / 1000,
+                end_us: death.map(|death| death.at.nanos() / 1000),
+                command: death.and_then(|death| caller.launched(death.of.launch.as_deref())),
                 cgroup: None,
                 exit_code,
                 signal,

@@ -17,6 +17,8 @@ use crate::source::SharedTracking;
 
 /// The processes of one verdict that `describe` adds.
 const MAX_DESCRIBED: usize = 4096;
+/// Those that `leftovers` describes.
+const MAX_LEFTOVERS: usize = 256;
 /// The processes of a search that a deferred reap stores.
 const MAX_DEFERRED_CHOICE: usize = 1024;
 const MAX_SPARE_RULES: usize = 64;
@@ -45,6 +47,12 @@ fn note_if_anothers(caller: Caller, params: &ReapParams, task: &Task, verdict: &
             "root has no such job, so this is that of uid {uid}"
         ));
     }
+}
+
+/// Those that change what is told of the reap, and not what it stops.
+fn take_record_params(Task { request, .. }: &mut Task, params: &ReapParams) {
+    request.leftovers = if params.leftovers { MAX_LEFTOVERS } else { 0 };
+    request.trigger = params.limit.map_or(request.trigger, Into::into);
 }
 
 fn within_a_day(what: &str, wait: Duration) -> Result<Duration, RpcError> {
@@ -134,8 +142,9 @@ impl Service {
         turn: Option<Permit>,
     ) -> Result<Verdict, RpcError> {
         let options = |marker: Option<&str>| self.options(caller.rights, marker, &params);
-        let Aim { task, bounds } = self.aim(caller, &params, options).await?;
+        let Aim { mut task, bounds } = self.aim(caller, &params, options).await?;
         drop(turn);
+        take_record_params(&mut task, &params);
         if params.is_deferred() {
             if matches!(&task.request.target, Target::Chosen(it) if it.ids.len() > MAX_DEFERRED_CHOICE)
             {
@@ -148,7 +157,9 @@ impl Service {
             bounds.apply(&mut verdict);
             return Ok(verdict);
         }
-        let mut verdict = Verdict::from(self.carry_out(task.clone(), params.dry_run).await?);
+        let verdict = self.carry_out(task.clone(), params.dry_run).await?;
+        let mut verdict =
+            Verdict::with_leftovers(verdict, |uid| params.leftovers && caller.speaks_for(uid));
         bounds.apply(&mut verdict);
         if bounds.has_found_any {
             self.confirm_clean(caller, &params.selection(), &mut verdict)
@@ -225,6 +236,7 @@ impl Service {
         let job = NamedJob::new(job, None);
         let mut task = self.task_for_job(caller, &job, options).await?;
         task.request.launcher = launcher;
+        take_record_params(&mut task, params);
         self.carry_out(task, params.dry_run).await
     }
 }

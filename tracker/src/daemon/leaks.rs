@@ -198,7 +198,7 @@ impl Service {
                     ..info.whereabouts.clone()
                 },
                 command: sight.label(process, fact.as_deref()),
-                memory_bytes: usage.rss_bytes,
+                memory_bytes: usage.memory_bytes,
                 swap_bytes: usage.swap_bytes,
                 cpu_ms: usage.cpu_ms,
                 ports: usage.ports,

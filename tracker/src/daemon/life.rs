@@ -79,6 +79,8 @@ pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
 
     let mut following = tokio::spawn(follow(service.tracking.clone()));
     tokio::spawn(service.engine.clone().run_schedule());
+    tokio::spawn(service.engine.clone().enforce_limits());
+    tokio::spawn(service.engine.clone().sample_peaks());
     if let Some(listener) = scrapes {
         tokio::spawn(metrics::http::serve(service.clone(), listener));
     }

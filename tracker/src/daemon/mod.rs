@@ -11,6 +11,7 @@ mod deferred;
 mod describe;
 pub mod dispatch;
 mod edge;
+mod ended;
 mod events;
 mod follow;
 mod framing;
@@ -34,6 +35,7 @@ mod sweep;
 mod tasks;
 mod tree;
 mod unseen;
+mod usage;
 mod why;
 mod zombies;
 

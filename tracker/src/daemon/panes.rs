@@ -11,8 +11,8 @@ use crate::index::{Index, Process};
 use crate::protocol::{
     ClassifyParams, KindParams, NO_ASSISTANT, Pane, PaneKind, PaneKinds, UNKNOWN_PANE,
 };
-use crate::source::Usage;
 use crate::source::facts::fault_of;
+use crate::source::{Extent, Usage};
 
 /// The members of all the panes of one request. The panes past it are `unknown`.
 const MAX_MEMBERS: usize = 1 << 18;
@@ -108,7 +108,7 @@ impl Service {
 
         let facts = self.facts.try_of(&members.processes, max_age).await;
         let to_read = members.processes.iter().filter(|_| with_usage);
-        let usage = self.facts.usage(to_read).await;
+        let usage = self.facts.usage.read(Extent::LISTING, to_read).await;
         let sight = self.sight(caller, unredacted);
         let visible = |at: usize| {
             let (process, fact) = (&members.processes[at], facts[at].as_deref().ok()?);

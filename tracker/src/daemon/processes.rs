@@ -6,7 +6,6 @@ use super::quota::Permit;
 use super::{Caller, Service};
 use crate::index::Process;
 use crate::model::Selector;
-use crate::protocol::translate::as_clients_pid;
 use crate::protocol::{Basis, ExitStatus, ListParams, ProcessList, RpcError, WaitParams};
 use tracker_common::Entry;
 
@@ -88,12 +87,8 @@ impl Service {
             if tracking.index.by_pid(pid).is_some() {
                 return Err(no_such_process(pid));
             }
-            let exit = match caller.rights.sandbox.zip(as_clients_pid(pid)) {
-                Some((sandbox, pid)) => tracking.recent_exit_in(sandbox, pid),
-                None => tracking.recent_exit(pid),
-            };
-            let exit = exit.filter(|(process, _)| caller.sees(process, process.uid));
-            return Ok(exit.map(|(_, status)| *status).into());
+            let death = tracking.index.deaths().latest(|it| caller.means(pid, it));
+            return Ok(death.and_then(|death| death.exit.status).into());
         };
         drop(tracking);
         Ok(self.tracking.await_exit(id).await.into())

@@ -7,7 +7,7 @@ use super::{Caller, Service};
 use crate::classify::label;
 use crate::classify::redact::{self, HIDDEN};
 use crate::index::Process;
-use crate::protocol::{JobLabel, MarkInfo};
+use crate::protocol::{JobLabel, MarkInfo, Subject};
 use crate::source::facts::Fact;
 use crate::source::platform::Table;
 
@@ -90,6 +90,24 @@ impl Caller {
             id: None,
             ..mark
         })
+    }
+
+    /// `is_from_here`: the reap was not asked for outside the caller's sandbox.
+    pub fn hide_what_is_foreign(self, subject: &mut Subject, is_from_here: bool) {
+        if let Some(job) = &mut subject.job {
+            self.hide_foreign_value(job);
+            subject.id.take_if(|_| !self.speaks_for(job.uid));
+            return;
+        }
+        // Any other selector may hold a path or a marker's value.
+        let is_a_port = |text: &str| {
+            text.strip_prefix("port ")
+                .is_some_and(|it| it.parse::<u16>().is_ok())
+        };
+        let is_plain = subject.selection.as_deref().is_none_or(is_a_port);
+        if !is_from_here || !(is_plain || self.speaks_for(subject.uid)) {
+            (subject.under, subject.selection) = (None, Some("asked for elsewhere".into()));
+        }
     }
 
     pub fn hide_foreign_value(self, job: &mut JobLabel) {

@@ -15,7 +15,7 @@ impl Service {
         &self,
         tracking: &Tracking,
         caller: Caller,
-    ) -> [(&'static str, Vec<String>); 3] {
+    ) -> [(&'static str, Vec<String>); 4] {
         // A command that works alone runs no policy.
         let mut idle = self.config().idle_policies(tracking.knows_owners());
         idle.retain(|_| self.store.is_some());
@@ -37,10 +37,16 @@ impl Service {
                     "{job} is past its max-age, and something that is in use or wanted needs it"
                 )
             });
+        let limits = self.engine.blocked_limits(tracking).into_iter();
+        // The reason may name a process that is outside a sandbox.
+        let limits =
+            limits.filter(|&(mark, ..)| caller.owns(mark) && caller.rights.sandbox.is_none());
+        let limits = limits.map(|(_, job, why)| format!("{}: {why}", JobLabel::from(&job)));
         [
             ("cannot_act", idle),
             ("reload_refused", Vec::from_iter(refusal)),
             ("max_age_blocked", blocked.take(MAX_BLOCKED).collect()),
+            ("limit_blocked", limits.take(MAX_BLOCKED).collect()),
         ]
     }
 

@@ -7,20 +7,27 @@ use foldhash::{HashMap, HashSet};
 use super::describe::Snapshot;
 use super::{Caller, Service};
 use crate::engine::job_key;
-use crate::index::{JobFrom, OwnerState, Process};
+use crate::index::{Event, JobFrom, OwnerState, Process};
 use crate::model::{BootTime, Selector};
 use crate::protocol::time::WallClock;
-use crate::protocol::{JobSummary, Place, RpcError, Summary, SummaryParams, Whereabouts};
+use crate::protocol::{
+    JobSummary, JobTotals, Place, RpcError, Summary, SummaryParams, Whereabouts,
+};
 use crate::reap::leaks::Leak;
-use crate::source::{SharedTracking, Tracking, Usage, platform};
+use crate::source::{Account, Extent, SharedTracking, Tracking, Usage, platform};
 use tracker_common::{MarkId, ProcessId};
 
 /// The pids in one list of owners or of keeps.
 const MAX_PIDS: usize = 64;
+const WHOLE: Extent = Extent {
+    io: true,
+    ..Extent::LISTING
+};
 
 /// What the index alone can say of a job.
 struct Draft {
     mark: MarkId,
+    account: Account,
     summary: JobSummary,
     members: Vec<Process>,
     /// Oldest first.
@@ -67,7 +74,7 @@ impl Service {
             .filter(is_wanted);
         let jobs = marks.filter_map(|mark| Some((mark, caller.job(&tracking.index, mark)?)));
         let mut drafts: Vec<Draft> = jobs
-            .filter_map(|job| Draft::of(&tracking, job, params.orphaned, now, clock))
+            .filter_map(|job| Draft::of(&tracking, caller, job, params.orphaned, now, clock))
             .collect();
         let cause = tracking.gap(caller.scope()).map(ToString::to_string);
         if params.orphaned && drafts.iter().any(|draft| !draft.summary.orphaned) {
@@ -119,10 +126,29 @@ impl Service {
             .flat_map(|draft| &draft.members)
             .map(|process| (process.id, process))
             .collect();
-        let usage = self.facts.usage(members.values().copied()).await;
+        let usage = self
+            .facts
+            .usage
+            .read(WHOLE, members.values().copied())
+            .await;
         let usage: HashMap<ProcessId, Option<Usage>> = members.keys().copied().zip(usage).collect();
+        let mut tracking = shared.lock().await;
+        for Draft {
+            mark,
+            account,
+            summary,
+            members,
+            ..
+        } in &mut drafts
+        {
+            let live = Vec::from_iter(members.iter().filter_map(|it| usage.get(&it.id)?.as_ref()));
+            let total = account.total(&live);
+            (summary.usage, summary.totals) = (Usage::total(live), total.into());
+            if account.is_whole_job {
+                tracking.index.apply(Event::Measured(*mark, total));
+            }
+        }
         let firsts = Vec::from_iter(drafts.iter().map(|draft| draft.most_telling(&usage)));
-        let tracking = shared.lock().await;
         let snapshot = Snapshot::of(&tracking, caller, firsts.iter().flatten().copied());
         drop(tracking);
         let sight = self.sight(caller, params.unredacted);
@@ -130,7 +156,6 @@ impl Service {
         let described: HashMap<_, _> = described.iter().map(|one| (one.process.id, one)).collect();
         let complete = |(draft, first): (&Draft, Option<&Process>)| {
             let first = described.get(&first?.id)?;
-            let members = draft.members.iter();
             Some(JobSummary {
                 label: sight
                     .label(&first.process, first.fact.as_deref())
@@ -140,7 +165,6 @@ impl Service {
                     ..first.info.whereabouts.clone()
                 },
                 place: Place::of(first.info.cgroup.as_deref()),
-                usage: Usage::total(members.filter_map(|member| usage.get(&member.id)?.as_ref())),
                 ..draft.summary.clone()
             })
         };
@@ -154,6 +178,7 @@ impl Draft {
     /// `None` for a job that has ended, or with `only_orphaned` is certainly not orphaned.
     fn of(
         tracking: &Tracking,
+        caller: Caller,
         (mark, seen): (MarkId, JobFrom),
         only_orphaned: bool,
         now: u64,
@@ -198,9 +223,11 @@ impl Draft {
             label: String::new(),
             place: Place::default(),
             usage: Usage::default(),
+            totals: JobTotals::default(),
         };
         Some(Self {
             mark,
+            account: tracking.account(mark, caller.rights.sandbox),
             summary,
             unkept: (members
                 .iter()

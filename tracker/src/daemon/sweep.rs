@@ -76,6 +76,7 @@ impl Service {
                     let mut request =
                         ReapRequest::new(Target::Job(job), Selector::Job(mark), options, now);
                     request.trigger = Trigger::Sweep;
+                    request.asked_by = caller.remembered(&tracking.index);
                     requests.push((label, ages, request));
                 }
             }

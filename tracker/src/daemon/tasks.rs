@@ -206,6 +206,7 @@ impl Service {
         mut request: ReapRequest,
     ) -> Result<Task, RpcError> {
         let tracking = SharedTracking::of(&guard);
+        request.asked_by = caller.remembered(&guard.index);
         request.protection = self.protection_for(caller, guard).await?;
         request.doubts.extend(self.doubt.clone());
         Ok(Task { tracking, request })

@@ -14,7 +14,7 @@ use crate::index::{Index, Process};
 use crate::model::{BootTime, Selector};
 use crate::protocol::{Basis, Node, RpcError, Selection, Tree, TreeParams};
 use crate::source::facts::{FRESH, Fact, fault_of};
-use crate::source::{SharedTracking, platform};
+use crate::source::{Extent, SharedTracking, platform};
 use tracker_common::ProcessId;
 
 const MAX_KNOWN_COMMANDS: usize = 256;
@@ -137,10 +137,8 @@ impl Service {
             })
             .collect();
         let servers = mcp::name_all(&candidates, &params.mcp_servers);
-        let usage = self
-            .facts
-            .usage(members.iter().map(|member| &member.described.process))
-            .await;
+        let processes = members.iter().map(|member| &member.described.process);
+        let usage = self.facts.usage.read(Extent::LISTING, processes).await;
         let (config, now) = (self.config(), platform::uptime());
         let nodes = members
             .iter()
@@ -279,7 +277,7 @@ fn arrange(
     // Last first, for the stack below.
     order.sort_by_key(|&at| {
         (
-            nodes[at].usage.as_ref().map(|usage| usage.rss_bytes),
+            nodes[at].usage.as_ref().map(|usage| usage.memory_bytes),
             Reverse(nodes[at].pid),
         )
     });

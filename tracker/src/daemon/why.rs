@@ -9,7 +9,6 @@ use super::describe::{Described, Snapshot};
 use super::leaks::{Judged, shown_origin};
 use super::quota::Permit;
 use super::{Caller, Service};
-use crate::classify::label::label;
 use crate::engine::job_key;
 use crate::index::{Ancestor, Index, OwnerState, Process};
 use crate::model::{BootTime, Rights, Selector, Target, Verdict};
@@ -94,6 +93,14 @@ impl Service {
                 caller.hide_foreign_value(&mut fate.job);
                 fate.id.take_if(|_| !caller.speaks_for(fate.job.uid));
             }
+            let parent = self
+                .tracking
+                .lock()
+                .await
+                .index
+                .ancestors(process.id)
+                .next();
+            let parent = parent.map(|up| up.id).unwrap_or_default();
             processes.push(Explanation {
                 place: Place::of(info.cgroup.as_deref()),
                 basis: if process.has(Entry::SCANNED) {
@@ -101,13 +108,19 @@ impl Service {
                 } else {
                     Basis::Lineage
                 },
-                ancestors: self.ancestors(caller, process.id, params.unredacted).await,
+                ancestors: self.line_from(caller, parent, params.unredacted).await,
                 jobs,
                 origin: origins.remove(&process.id),
                 leak: leaks.remove(&process.id),
                 left: self.left_by_name(caller, process.id, asked_at).await?,
                 process: info,
+                ended: None,
             });
+        }
+        if let Some(pid) = params.pid.filter(|_| processes.is_empty()) {
+            // It may have ended since we looked.
+            drop(self.tracking.current_for(caller.scope()).await);
+            processes = self.explain_ended(caller, pid, params.unredacted).await;
         }
         Ok(Explanations {
             processes,
@@ -204,7 +217,8 @@ impl Service {
             .cloned())
     }
 
-    async fn ancestors(
+    /// The process and its ancestors, as far as the index has them.
+    pub(super) async fn line_from(
         &self,
         caller: Caller,
         id: ProcessId,
@@ -213,7 +227,9 @@ impl Service {
         let tracking = self.tracking.lock().await;
         let index = &tracking.index;
         let shown = |up: Ancestor| Some((up, caller.pid_of(up.id, index.nesting(up.id)?)?));
-        let line = index.ancestors(id).take(MAX_ANCESTORS).filter_map(shown);
+        let exited = index.exited(id);
+        let line = std::iter::once(Ancestor { id, exited }).chain(index.ancestors(id));
+        let line = line.take(MAX_ANCESTORS).filter_map(shown);
         let (line, pids): (Vec<Ancestor>, Vec<u32>) = line.unzip();
         let live = line
             .iter()
@@ -297,21 +313,13 @@ impl Service {
     }
 }
 
-/// What an exited ancestor ran, always redacted: a program may have wiped a secret from its own
-/// command line since.
+/// What an exited ancestor ran.
 fn past_label(index: &Index, caller: Caller, ancestor: &Ancestor) -> Option<Arc<str>> {
     let exited = ancestor
         .exited
         .filter(|it| it.uid.is_some_and(|uid| caller.speaks_for(uid)))?;
-    let launch = index
-        .launch(ancestor.id)
-        .filter(|launch| caller.speaks_for(launch.uid));
-    Some(match launch.filter(|launch| !launch.command.is_empty()) {
-        Some(launch) if launch.is_command_cut => (label(&launch.argv(), true) + " …").into(),
-        Some(launch) => label(&launch.argv(), true).into(),
-        None if exited.comm.is_empty() => return None,
-        None => format!("[{}]", exited.comm.text()).into(),
-    })
+    let name = || (!exited.comm.is_empty()).then(|| format!("[{}]", exited.comm.text()).into());
+    (caller.launched(index.launch(ancestor.id).map(AsRef::as_ref))).or_else(name)
 }
 
 impl Preview {

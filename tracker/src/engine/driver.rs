@@ -34,6 +34,9 @@ pub trait Host {
     /// Returns whether the process was still there.
     fn send(&self, handle: &Self::Handle, signal: Signal) -> io::Result<bool>;
 
+    /// Puts a signal that was sent on record.
+    fn note_sent(&self, _: ProcessId, _: Signal) {}
+
     /// Runs a machine that signals nothing.
     async fn ask<T>(&mut self, mut machine: impl FnMut(&View, &mut Evidence) -> Step<T>) -> T {
         let mut evidence = Evidence::default();
@@ -92,6 +95,9 @@ pub trait Host {
                         Some(handle) => host.send(&handle, signal),
                         None => Ok(false),
                     });
+                    if matches!(sent, Ok(true)) {
+                        host.note_sent(id, signal);
+                    }
                     reap.note(view, id, signal, delivery(sent));
                 }
             }

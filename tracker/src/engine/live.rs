@@ -2,16 +2,19 @@
 
 use std::hash::Hash;
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::process::Signal as Number;
 use tracker_common::ProcessId;
 
-use super::{Engine, Host};
+use super::{Engine, Host, locked, portraits};
 use crate::config::Config;
-use crate::model::{BootTime, Credentials, Process, Reading, Selector};
-use crate::reap::{Evidence, Program, Questions, Signal, View};
+use crate::index::Event;
+use crate::model::{
+    BootTime, Credentials, Process, Reading, ReapNote, Selector, Sender, SentSignal,
+};
+use crate::reap::{Evidence, Program, Questions, ReapRequest, Signal, View};
 use crate::source::facts::{FRESH, Fact, Facts};
 use crate::source::platform::{self, Handle};
 use crate::source::{self, SharedTracking, TrackingGuard};
@@ -30,7 +33,11 @@ pub struct LiveHost {
     /// What the answer is about.
     focus: Option<Selector>,
     /// Whether membership depends on the paths of cgroups.
-    pub names_cgroups: bool,
+    names_cgroups: bool,
+    /// The reap that it runs, and how many leftovers that wants described.
+    reap: Option<(Arc<ReapNote>, usize)>,
+    /// The signals that the index is yet to be told of.
+    sent: Mutex<Vec<Event>>,
 }
 
 impl Engine {
@@ -42,6 +49,16 @@ impl Engine {
             config: self.config(),
             focus,
             names_cgroups: false,
+            reap: None,
+            sent: Mutex::default(),
+        }
+    }
+
+    pub(super) fn host_for(&self, shared: &SharedTracking, request: &ReapRequest) -> LiveHost {
+        LiveHost {
+            names_cgroups: request.target.cgroup().is_some(),
+            reap: Some((Arc::new(request.note()), request.leftovers)),
+            ..self.host(shared, Some(request.selector))
         }
     }
 
@@ -110,6 +127,20 @@ impl LiveHost {
         }
     }
 
+    async fn read_portraits(&mut self, evidence: &mut Evidence) {
+        let ids = evidence.portraits.take_open();
+        if ids.is_empty() {
+            return;
+        }
+        self.guard = None;
+        let described = self.reap.as_ref().map_or(0, |&(_, described)| described);
+        let mut found = portraits::read((&self.shared, &self.facts), &ids, described).await;
+        for id in ids {
+            let reading = found.remove(&id).map_or(Reading::Absent, Reading::Known);
+            evidence.portraits.answer(id, reading);
+        }
+    }
+
     /// For reads that can hang, and so run with the index unlocked.
     async fn answer_by_fact<V>(
         &mut self,
@@ -152,11 +183,12 @@ impl Host for LiveHost {
     type Handle = Handle;
 
     async fn with_view<T>(&mut self, look: impl FnOnce(&Self, &View) -> T) -> T {
-        let guard = match self.guard.take() {
+        let mut guard = match self.guard.take() {
             Some(guard) => guard,
             None => self.shared.lock().await,
         };
         let result = look(self, &guard.view());
+        (locked(&self.sent).drain(..)).for_each(|event| guard.index.apply(event));
         self.guard = Some(guard);
         result
     }
@@ -206,6 +238,7 @@ impl Host for LiveHost {
             }
         }
         self.read_ties(evidence).await;
+        self.read_portraits(evidence).await;
         let tracking = self.tracking().await;
         let sweep = |mark| super::sweep_request(tracking, &config, mark);
         (evidence.sweeps).answer_open(|mark| sweep(mark).map_or(Reading::Absent, Reading::Known));
@@ -256,6 +289,18 @@ impl Host for LiveHost {
 
     fn send(&self, handle: &Handle, signal: Signal) -> io::Result<bool> {
         deliver(signal, |number| handle.signal(number))
+    }
+
+    fn note_sent(&self, id: ProcessId, signal: Signal) {
+        let sent = self.reap.iter().map(|(note, _)| SentSignal {
+            number: match signal {
+                Signal::Term => libc::SIGTERM,
+                Signal::Kill => libc::SIGKILL,
+            },
+            at: source::now(),
+            sender: Sender::Reap(note.clone()),
+        });
+        locked(&self.sent).extend(sent.map(|sent| Event::Signalled(id, sent)));
     }
 }
 

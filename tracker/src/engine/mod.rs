@@ -3,10 +3,13 @@
 
 mod child;
 mod driver;
+mod limits;
 mod live;
+mod portraits;
 pub mod quota;
 mod record;
 mod running;
+mod sampling;
 mod scheduler;
 #[cfg(test)]
 mod simulation;
@@ -19,12 +22,13 @@ use futures_util::future::BoxFuture;
 use tracker_common::MarkId;
 
 use crate::config::{ASSISTANT_MARKER, Config};
-use crate::model::{BootTime, JobKey, Rights, Selector, Target, Trigger, Verdict};
+use crate::model::{BootTime, JobKey, ReapNote, Selector, Target, Verdict};
 use crate::reap::{Options, ReapRequest};
 use crate::source::facts::Facts;
 use crate::source::{SharedTracking, Tracking, TrackingGuard};
 pub use child::end_child;
 pub use driver::Host;
+pub use running::RECORDED_LEFTOVERS;
 pub use scheduler::Deferral;
 pub use store::Store;
 
@@ -54,12 +58,12 @@ pub struct Task {
 
 /// A reap that has ended, for the log, the metrics and the history.
 pub struct Report {
-    pub target: Target,
-    pub rights: Rights,
+    pub reap: ReapNote,
+    /// That of its job, if it is a configured one.
+    pub marker: Option<String>,
     pub began: BootTime,
-    pub trigger: Trigger,
     pub verdict: Verdict,
-    /// It was a dry run, by a policy in `report` mode.
+    /// A policy signalled nothing: it is in `report` mode, or may not enforce a limit.
     pub report_only: bool,
 }
 
@@ -76,6 +80,7 @@ pub struct Engine {
     journal: Arc<dyn Journal>,
     running: running::Running,
     scheduler: scheduler::Scheduler,
+    limiter: limits::Limiter,
 }
 
 impl Engine {
@@ -94,6 +99,7 @@ impl Engine {
             journal,
             running: running::Running::default(),
             scheduler: scheduler::Scheduler::default(),
+            limiter: limits::Limiter::default(),
         }
     }
 
@@ -105,6 +111,7 @@ impl Engine {
     pub fn set_config(&self, config: Arc<Config>) {
         *self.config.write().unwrap_or_else(PoisonError::into_inner) = config;
         self.scheduler.reconsider();
+        self.limiter.reconfigured.notify_one();
     }
 
     /// The current index that knows the marker, and the mark that `uid` would bring in. A name that

@@ -8,9 +8,12 @@ use tokio::sync::watch;
 
 use super::quota::Quota;
 use super::{Engine, Host, Refusal, Report, Task, locked};
-use crate::model::{Basis, Outcome, Selector, Verdict};
+use crate::model::{Basis, Outcome, Selector, Target, Verdict};
 use crate::reap::{Finished, Goal, Options, Reap, ReapRequest};
 use crate::source;
+
+/// The processes of a reap that the history describes.
+pub const RECORDED_LEFTOVERS: usize = 16;
 
 #[derive(Default)]
 pub struct Progress {
@@ -75,8 +78,7 @@ impl Engine {
     }
 
     async fn run(&self, task: &Task, reap: &Mutex<Reap>, sent: impl FnMut(&[u32])) -> Finished {
-        let mut host = self.host(&task.tracking, Some(task.request.selector));
-        host.names_cgroups = task.request.target.cgroup().is_some();
+        let mut host = self.host_for(&task.tracking, &task.request);
         let mut finished = host.run(reap, sent).await;
         if finished.verdict.basis == Basis::Scan && finished.verdict.remark.is_none() {
             finished.verdict.remark = self.facts.table().caveat();
@@ -94,6 +96,8 @@ impl Engine {
             return Ok(Started { progress, joined });
         }
         let permit = self.running.quota.take(key.1.rights.uid, 1)?;
+        let mut task = task.clone();
+        task.request.leftovers = task.request.leftovers.max(self.recorded_leftovers());
         let reap = Arc::new(Mutex::new(Reap::new(task.request.clone(), Goal::Stop)));
         let (report, progress) = watch::channel(Progress::default());
         let in_flight = InFlight {
@@ -101,7 +105,7 @@ impl Engine {
             progress: progress.clone(),
         };
         reaps.insert(key.clone(), in_flight);
-        let (engine, task) = (self.clone(), task.clone());
+        let engine = self.clone();
         tokio::spawn(async move {
             let note_first_round = |pids: &[u32]| {
                 if !pids.is_empty() && report.borrow().terminated.is_none() {
@@ -136,12 +140,19 @@ impl Engine {
         Ok(verdict)
     }
 
+    pub(super) fn recorded_leftovers(&self) -> usize {
+        self.store.as_ref().map_or(0, |_| RECORDED_LEFTOVERS)
+    }
+
     pub(super) async fn record(&self, request: &ReapRequest, verdict: Verdict, report_only: bool) {
+        let marker = match &request.target {
+            Target::Job(job) => self.config().marker(&job.name).map(|it| it.name.clone()),
+            Target::Subtree(_) | Target::Chosen(_) => None,
+        };
         let report = Report {
-            target: request.target.clone(),
-            rights: request.options.rights,
+            reap: request.note(),
+            marker,
             began: request.asked_at,
-            trigger: request.trigger,
             verdict,
             report_only,
         };

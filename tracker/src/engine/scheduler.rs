@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tracker_common::MarkId;
 
 use super::quota::{Permit, Quota};
-use super::{Engine, Host, Refusal, Report, Task, job_key, locked, record};
+use super::{Engine, Host, Refusal, Task, job_key, locked, record};
 use crate::config::AutoReap;
 use crate::index::{Index, Job};
 use crate::model::{Doubt, JobKey, Selector, Target, Trigger, Verdict};
@@ -108,6 +108,11 @@ impl Engine {
     /// Schedules the reaps of what this one left only for a while. The verdict says if that failed.
     pub(super) async fn follow_up(&self, request: &ReapRequest, finished: Finished) -> Verdict {
         let (now, mut verdict) = (source::now(), finished.verdict.clone());
+        let is_for_a_limit = matches!(request.trigger, Trigger::MaxMemory | Trigger::MaxProcesses);
+        if is_for_a_limit && request.options.unattended {
+            // The job goes on, and only another sample can show that more has to be stopped.
+            return verdict;
+        }
         if let Err(error) = self
             .remember_all(request, DeferredReap::at_expiry(request, &finished, now))
             .await
@@ -148,7 +153,11 @@ impl Engine {
         reaps: Vec<DeferredReap>,
     ) -> Result<(), Refusal> {
         for reap in reaps {
-            if self.store.is_none() && after.trigger == Trigger::Request {
+            let is_awaited = matches!(
+                after.trigger,
+                Trigger::Request | Trigger::MaxMemory | Trigger::MaxProcesses
+            );
+            if self.store.is_none() && is_awaited {
                 return Err(anyhow!("that takes a daemon").into());
             }
             self.remember(reap, false).await?;
@@ -212,15 +221,10 @@ impl Engine {
 
     /// No acknowledged reap is dropped in silence.
     async fn abandon(self: &Arc<Self>, ticket: Ticket, reap: &DeferredReap, doubt: Doubt) {
-        let report = Report {
-            target: reap.target.clone(),
-            rights: reap.options.rights,
-            began: source::now(),
-            trigger: reap.trigger,
-            verdict: Verdict::unknown(doubt),
-            report_only: false,
-        };
-        self.journal.record(report).await;
+        // Nothing is looked for, so any selector does.
+        let (target, now) = (reap.target.clone(), source::now());
+        let request = reap.request(target, Selector::Chosen(now), now);
+        self.record(&request, Verdict::unknown(doubt), false).await;
         self.forget(ticket).await;
     }
 
@@ -340,6 +344,7 @@ impl Engine {
         let spare = config.spare_rules_for(Some(&job.name), &[], true, false);
         let spare = spare.map_err(anyhow::Error::msg)?;
         let mut request = candidate.request((job, mark), policy, spare, asked_at);
+        request.leftovers = self.recorded_leftovers();
         let mut survey = Survey::default();
         let readiness = host
             .ask(|view, evidence| {

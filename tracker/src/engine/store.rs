@@ -34,6 +34,9 @@ const MAX_LOG_BYTES: u64 = 1 << 20;
 const TENTATIVE: &str = "";
 pub const MAX_HISTORY_PER_USER: u32 = 1000;
 const MAX_HISTORY: u32 = 10_000;
+const HISTORY_PAGE: u32 = 128;
+/// The `job_uid` of a row that holds only one user's part of a reap which has a row of its own.
+pub const EXCERPT: u32 = u32::MAX;
 
 pub struct Store {
     state: Arc<State>,
@@ -233,20 +236,19 @@ impl Store {
         self.with(add).await
     }
 
-    /// Newest first: those of one user or of all, that hold the text.
+    /// One page, newest first, of the rows before `before`, with their ids. Without a user, it has
+    /// no [`EXCERPT`]s.
     pub async fn history(
         &self,
         uid: Option<u32>,
-        text: String,
-        limit: u32,
-    ) -> Result<Vec<String>, StoreError> {
+        before: i64,
+    ) -> Result<Vec<(i64, String)>, StoreError> {
         self.with(move |database| {
-            let select = "SELECT reap FROM history
-                WHERE (?1 IS NULL OR ?1 IN (uid, job_uid)) AND instr(reap, ?2) ORDER BY id DESC LIMIT ?3";
-            database
-                .prepare(select)?
-                .query_map(params![uid, text, limit], |row| row.get(0))?
-                .collect()
+            let select = "SELECT id, reap FROM history
+                WHERE id < ?2 AND iif(?1 IS NULL, job_uid != ?3, ?1 IN (uid, job_uid)) ORDER BY id DESC LIMIT ?4";
+            let values = params![uid, before, EXCERPT, HISTORY_PAGE];
+            let read = |row: &rusqlite::Row| Ok((row.get(0)?, row.get(1)?));
+            database.prepare_cached(select)?.query_map(values, read)?.collect()
         })
         .await
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Comm;
+use super::{Comm, TestName};
 use crate::model::{BootTime, Launch, Nesting};
 use tracker_common::ProcessId;
 
@@ -30,6 +30,8 @@ pub struct Exited {
     pub comm: Comm,
     pub uid: Option<u32>,
     pub at: Option<BootTime>,
+    /// Of any job.
+    pub was_owner: bool,
 }
 
 #[derive(Default)]
@@ -39,6 +41,8 @@ struct Node {
     exited: Option<Exited>,
     /// Its own, or else the one that its parent had at its birth.
     launch: Option<Arc<Launch>>,
+    /// The same.
+    test: Option<Arc<TestName>>,
     /// Only once it has exited.
     nesting: Nesting,
 }
@@ -85,6 +89,12 @@ impl Ancestry {
         if let Some((launch, node)) = inherited.cloned().zip(self.nodes.get_mut(&id)) {
             node.launch.get_or_insert(launch);
         }
+        let inherited = self
+            .test(parent)
+            .filter(|up| up.at <= BootTime::of_birth(id));
+        if let Some((test, node)) = inherited.cloned().zip(self.nodes.get_mut(&id)) {
+            node.test.get_or_insert(test);
+        }
         self.enforce_limit();
     }
 
@@ -100,6 +110,21 @@ impl Ancestry {
             }
         }
         node.launch = Some(Arc::new(launch));
+    }
+
+    /// The variables of one exec may come one by one.
+    pub fn note_test(&mut self, id: ProcessId, test: TestName) {
+        match self.nodes.get_mut(&id).map(|node| &mut node.test) {
+            Some(Some(known)) if known.at == test.at => {
+                Arc::make_mut(known).parts.extend(test.parts)
+            }
+            Some(known) => *known = Some(Arc::new(test)),
+            None => {}
+        }
+    }
+
+    pub fn test(&self, id: ProcessId) -> Option<&Arc<TestName>> {
+        self.nodes.get(&id)?.test.as_ref()
     }
 
     pub fn launch(&self, id: ProcessId) -> Option<&Arc<Launch>> {

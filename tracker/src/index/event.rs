@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Comm, Process};
-use crate::model::{Launch, Nesting};
+use super::{Comm, Process, TestName};
+use crate::model::{Death, Exit, JobUsage, Launch, Nesting, SentSignal};
 use tracker_common::{Doubts, MarkId, Ownership, ProcessId};
 
 #[derive(Clone, Debug)]
@@ -12,11 +12,10 @@ use tracker_common::{Doubts, MarkId, Ownership, ProcessId};
 pub enum Event {
     /// The whole state of a process.
     Seen(Process, Sighting),
-    /// `status` is as `wait` reports it.
     Exited {
         id: ProcessId,
         comm: Option<Comm>,
-        status: Option<i32>,
+        exit: Exit,
     },
     Moved {
         id: ProcessId,
@@ -35,6 +34,10 @@ pub enum Event {
     },
     Owned(Ownership),
     Launched(Launch),
+    Labelled(ProcessId, TestName),
+    Signalled(ProcessId, SentSignal),
+    /// Figures only ever rise.
+    Measured(MarkId, JobUsage),
     Placed(ProcessId, Nesting),
     /// The name of a process that was known only from the maps.
     Named {
@@ -53,7 +56,7 @@ impl Event {
         Self::Exited {
             id,
             comm: None,
-            status: None,
+            exit: Exit::default(),
         }
     }
 }
@@ -67,11 +70,11 @@ pub enum Sighting {
     Snapshot,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Change {
     Fork,
     Exec,
-    Exit(Option<i32>),
+    Exit(Arc<Death>),
     Move,
     Rename,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Effect;
 use super::ended::EndedJobs;
 use super::sandboxes::Home;
-use crate::model::{BootTime, Nesting};
+use crate::model::{BootTime, JobUsage, Nesting};
 use tracker_common::{Carried, Doubts, MarkId, Ownership, ProcessId};
 
 /// The users who each have a [`tombstone`] of their own. Past it, there is one for everybody.
@@ -41,6 +41,8 @@ pub struct Job {
     /// Nanoseconds since boot.
     pub began: u64,
     pub doubts: Doubts,
+    /// The most that it has been found to have used.
+    pub usage: JobUsage,
     /// The owner that exited last.
     pub exited_owner: Option<ProcessId>,
     /// The last of the outermost owners that have exited.
@@ -232,6 +234,12 @@ impl Jobs {
         }
     }
 
+    pub fn note_usage(&mut self, mark: MarkId, usage: JobUsage) {
+        if let Some(job) = self.by_mark.get_mut(&mark) {
+            job.usage = job.usage.merge(usage);
+        }
+    }
+
     pub fn homes(&mut self, mark: MarkId) -> Option<&mut Vec<Home>> {
         Some(&mut self.by_mark.get_mut(&mark)?.homes)
     }
@@ -273,7 +281,14 @@ impl Jobs {
         }
     }
 
-    pub fn remove_owner(&mut self, id: ProcessId, nesting: &Nesting, effects: &mut Vec<Effect>) {
+    /// Returns whether it was one, or would have been if the rules allowed it.
+    pub fn remove_owner(
+        &mut self,
+        id: ProcessId,
+        nesting: &Nesting,
+        effects: &mut Vec<Effect>,
+    ) -> bool {
+        let count = self.owned.len();
         let first = (
             id.pid,
             MarkId {
@@ -299,6 +314,7 @@ impl Jobs {
                 Effect::Job(mark),
             ]);
         }
+        self.owned.len() < count
     }
 
     /// Keeps the queues of ended jobs in step with the job's members and doubts.

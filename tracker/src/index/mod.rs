@@ -6,6 +6,7 @@
 mod adoption;
 mod ancestry;
 mod cgroups;
+mod deaths;
 mod ended;
 mod event;
 mod jobs;
@@ -13,6 +14,8 @@ mod jobs;
 mod replay;
 mod runs;
 mod sandboxes;
+mod signals;
+mod test_name;
 #[cfg(test)]
 mod tests;
 
@@ -21,13 +24,14 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::model::{BootTime, Doubt, Launch};
+use crate::model::{BootTime, Death, Doubt, Exit, Launch, Remembered};
 pub use crate::model::{Comm, Process};
 pub use adoption::{Adoption, Direction};
 use ancestry::Ancestry;
 pub use ancestry::{Ancestor, Exited};
 use cgroups::Cgroups;
 pub use cgroups::UNKNOWN_CGROUP;
+pub use deaths::Deaths;
 #[cfg(target_os = "linux")]
 pub use ended::MAX_ENDED;
 pub use event::{Change, Effect, Event, Sighting};
@@ -36,6 +40,8 @@ pub use jobs::{Job, OwnerState};
 pub use runs::Runs;
 pub use sandboxes::JobFrom;
 use sandboxes::Sandboxes;
+use signals::Signals;
+pub use test_name::TestName;
 use tracker_common::{Carried, MarkId, Ownership, ProcessId};
 
 #[derive(Default)]
@@ -46,6 +52,8 @@ pub struct Index {
     jobs: Jobs,
     runs: Runs,
     sandboxes: Sandboxes,
+    signals: Signals,
+    deaths: Deaths,
     stamps: u64,
     /// When the events that come now are taken to have happened.
     time: Option<BootTime>,
@@ -59,7 +67,7 @@ impl Index {
                 self.note_run(&process, sighting);
                 self.see(process, sighting);
             }
-            Event::Exited { id, comm, status } => self.exit(id, comm, status),
+            Event::Exited { id, comm, exit } => self.exit(id, comm, exit),
             Event::Moved { id, cgroup } => {
                 if let Some(before) = self.get(id).map(|process| (process.id, process.cgroup)) {
                     self.cgroups.leave(before.1, before.0);
@@ -94,6 +102,17 @@ impl Index {
                     self.ancestry.note_launch(Launch { by, ..launch });
                 }
             }
+            Event::Labelled(id, test) => {
+                if let Some(id) = self.get(id).map(|process| process.id) {
+                    self.ancestry.note_test(id, test);
+                }
+            }
+            Event::Signalled(id, signal) => {
+                if let Some(id) = self.get(id).map(|process| process.id) {
+                    self.signals.note(id, signal);
+                }
+            }
+            Event::Measured(mark, usage) => self.jobs.note_usage(mark, usage),
             Event::Placed(id, nesting) => self.place(id, nesting),
             Event::Named { id, comm } => {
                 if self.get(id).is_some_and(|process| process.comm.is_empty()) {
@@ -167,7 +186,7 @@ impl Index {
                 return self.see_again(process, sighting);
             }
             Some(known) if id < known.id && !id.matches(known.id) => return,
-            Some(known) => self.exit(known.id, None, None),
+            Some(known) => self.exit(known.id, None, Exit::default()),
             None => {}
         }
         self.ancestry.add(id, process.parent);
@@ -238,7 +257,7 @@ impl Index {
 
     /// For an id that turns out to be another process's now, which has nothing of the old one's.
     pub fn free_id(&mut self, id: ProcessId) {
-        self.exit(id, None, None);
+        self.exit(id, None, Exit::default());
         self.ancestry.forget(id);
     }
 
@@ -253,7 +272,7 @@ impl Index {
             .extend(change.map(|change| Effect::Process(change, process.clone())));
     }
 
-    fn exit(&mut self, id: ProcessId, comm: Option<Comm>, status: Option<i32>) {
+    fn exit(&mut self, id: ProcessId, comm: Option<Comm>, exit: Exit) {
         if self.get(id).is_none() {
             return;
         }
@@ -261,20 +280,29 @@ impl Index {
             return;
         };
         process.comm = comm.unwrap_or(process.comm);
-        let exited = Exited {
-            comm: process.comm,
-            uid: Some(process.uid),
-            at: self.time,
-        };
-        self.ancestry.remove(process.id, exited, &process.nesting);
+        process.uid = exit.uid.unwrap_or(process.uid);
+        let at = exit.at.or(self.time).unwrap_or_default();
+        let death = Arc::new(Death {
+            of: self.remember(process.clone()),
+            signal: self.signals.take_cause(process.id, exit, at),
+            at,
+            exit,
+        });
         self.sandboxes.remove(&process);
         self.cgroups.leave(process.cgroup, process.id);
         self.runs.note_exit(process.id);
         self.jobs
             .update(process.id, &process.marks, &[], &mut self.effects);
-        (self.jobs).remove_owner(process.id, &process.nesting, &mut self.effects);
+        let exited = Exited {
+            comm: process.comm,
+            uid: Some(process.uid),
+            at: self.time,
+            was_owner: (self.jobs).remove_owner(process.id, &process.nesting, &mut self.effects),
+        };
+        self.ancestry.remove(process.id, exited, &process.nesting);
+        self.deaths.add(death.clone());
         self.effects
-            .push(Effect::Process(Change::Exit(status), process));
+            .push(Effect::Process(Change::Exit(death), process));
     }
 
     pub fn len(&self) -> usize {
@@ -407,6 +435,21 @@ impl Index {
     /// The last exec of a live or remembered process, or else that of its parent before its birth.
     pub fn launch(&self, id: ProcessId) -> Option<&Arc<Launch>> {
         self.ancestry.launch(id)
+    }
+
+    /// The test of a live process's last exec that named one, or else that of its parent.
+    pub fn test(&self, id: ProcessId) -> Option<&Arc<TestName>> {
+        self.ancestry.test(id)
+    }
+
+    pub fn remember(&self, process: Process) -> Remembered {
+        let launch = self.launch(process.id);
+        let launch = launch.filter(|it| it.is_current_for(&process)).cloned();
+        Remembered { process, launch }
+    }
+
+    pub fn deaths(&self) -> &Deaths {
+        &self.deaths
     }
 
     /// The processes of the cgroup at `path` alone, oldest first for each id that the path has.

@@ -3,7 +3,9 @@
 
 mod failure;
 pub mod held_pipe;
+mod meter;
 pub mod relay;
+mod timeline;
 
 use std::ffi::OsString;
 use std::io;
@@ -22,6 +24,8 @@ use crate::source::scanner::Images;
 use crate::source::{self, platform, random_secret};
 use crate::{daemon, engine, model};
 pub use failure::{cannot_run, shown_command};
+pub use meter::Meter;
+pub use timeline::{Recording, Span, Timeline};
 
 /// How long what a command leaves gets to end by itself, as the reader of a pipe does.
 pub const DEFAULT_LINGER: Duration = Duration::from_secs(2);
@@ -167,21 +171,41 @@ impl Launch {
 
     /// `launcher` is what the caller knows of the job, beyond what this does.
     pub fn reap(&self, options: &ReapParams, launcher: Launcher) -> Result<model::Verdict> {
-        let job = OwnJob {
+        let launcher = Launcher {
+            children: self.children,
+            ..launcher
+        };
+        self.with_own_job(|job| job.reap(options, launcher, false))
+    }
+
+    fn with_own_job<T>(&self, work: impl FnOnce(&OwnJob) -> T) -> T {
+        work(&OwnJob {
             name: &self.job,
             watcher: &self.watcher,
             config: &|| Ok(self.rules.config_for(&self.job.name)),
             images: self.images.clone(),
-        };
-        let children = self.children;
-        job.reap(
-            options,
-            Launcher {
-                children,
-                ..launcher
-            },
-            false,
-        )
+        })
+    }
+
+    fn scanner(&self) -> Result<LocalService> {
+        self.with_own_job(|job| job.scanner(self.children, None))
+    }
+
+    fn sees_every_exec(&self) -> bool {
+        self.rules.sees_every_exec || matches!(self.watcher, Watcher::OwnProbes(_))
+    }
+
+    /// Reads the events of probes of our own while the command runs, since some are on no map.
+    pub fn follow_own_probes(self: &Arc<Self>) {
+        let launch = self.clone();
+        if let Watcher::OwnProbes(_) = self.watcher {
+            // With no room for a thread, leftovers only go without their tests' names.
+            let _ = std::thread::Builder::new().spawn(move || {
+                if let Watcher::OwnProbes(local) = &launch.watcher {
+                    let _ = local.follow();
+                }
+            });
+        }
     }
 
     /// Reaps the job while its command still runs, and ends that whatever else fails or keeps it.

@@ -7,6 +7,8 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
@@ -30,6 +32,7 @@ pub struct Relay {
     signals: SignalDelivery<UnixStream, WithRawSiginfo>,
     /// The last Ctrl-C, or other SIGINT, while the command ran.
     pub interrupted_at: Option<Instant>,
+    is_cut_short: Arc<AtomicBool>,
 }
 
 impl Relay {
@@ -43,7 +46,17 @@ impl Relay {
         Ok(Self {
             signals: SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?,
             interrupted_at: None,
+            is_cut_short: Arc::default(),
         })
+    }
+
+    /// With this, another thread can make the deadline of every wait come at once.
+    pub fn alarm(&self) -> impl FnOnce() + Send + use<> {
+        let is_cut_short = self.is_cut_short.clone();
+        move || {
+            is_cut_short.store(true, Ordering::SeqCst);
+            let _ = signal_hook::low_level::raise(SIGCHLD);
+        }
     }
 
     /// Waits for the command, and collects the orphans that come to us. `None` at the deadline.
@@ -80,7 +93,9 @@ impl Relay {
                 }
             }
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if ended.is_some() || left.is_some_and(|left| left.is_zero()) {
+            let is_due =
+                self.is_cut_short.load(Ordering::SeqCst) || left.is_some_and(|left| left.is_zero());
+            if ended.is_some() || is_due {
                 return Ok(ended);
             }
             let timeout = left.and_then(|left| Timespec::try_from(left).ok());

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::num::NonZeroU32;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,6 +19,8 @@ use crate::background::record::{OnEnd, Record};
 use crate::background::supervisor::handover::{Adoption, Origin, Plan};
 use crate::background::watch::Watch;
 use crate::background::{self, WaitQuery};
+use crate::config::parse_size;
+use crate::model::JobLimits;
 
 /// Checked by hand, since serde's errors would quote a value.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -62,6 +65,10 @@ pub struct Start {
     /// Run it on a terminal. Its output is still logged as plain lines.
     #[serde(default)]
     pty: bool,
+    /// End the job once its processes together have more memory than this, such as "2G".
+    max_memory: Option<String>,
+    /// End the job once it has more live processes than this.
+    max_processes: Option<NonZeroU32>,
     /// Let the job outlive this server.
     #[serde(default)]
     keep: bool,
@@ -104,10 +111,15 @@ pub fn start(call: &Call, args: Start) -> Result<Value> {
         Some(arguments) => [vec![args.command], arguments].concat(),
         None => vec![shell().into(), "-c".into(), args.command],
     };
+    let memory_bytes = args.max_memory.as_deref().map(parse_size).transpose();
     let program = Program {
         argv: argv.into_iter().map(OsString::from).collect(),
         env: args.env.variables()?,
         pty: args.pty,
+        limits: JobLimits {
+            memory_bytes: memory_bytes.map_err(|error| anyhow!("`max_memory`: {error}"))?,
+            processes: args.max_processes.map(NonZeroU32::get),
+        },
     };
     let on_end = OnEnd {
         on_success: args.on_success.unwrap_or(OnEnd::DEFAULT.on_success),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tracker_common::ProcessId;
 
-use super::{BootTime, Comm};
+use super::{BootTime, Comm, Details, Process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,5 +55,27 @@ pub struct Launch {
 impl Launch {
     pub fn argv(&self) -> Vec<&[u8]> {
         self.command.split(|&byte| byte == 0).collect()
+    }
+
+    /// Whether it is of the program that the process runs, and not of an earlier one.
+    pub fn is_current_for(&self, process: &Process) -> bool {
+        match self.by == process.id {
+            true => self.execs == Some(process.execs),
+            false => process.execs == 0,
+        }
+    }
+
+    /// Where a process was started. A fork, or one whose exec was not seen, counts as started where
+    /// it is, unless it has left for `/` as daemons do.
+    pub fn start_directory<'a>(
+        launch: Option<&'a Self>,
+        id: ProcessId,
+        details: &'a Details,
+    ) -> Option<&'a [u8]> {
+        let now = details.directory.as_deref();
+        let is_telling =
+            |launch: &&Self| launch.by == id || (details.is_mere_fork && now == Some(b"/"));
+        let then = launch.filter(is_telling);
+        then.and_then(|launch| launch.directory.as_deref()).or(now)
     }
 }

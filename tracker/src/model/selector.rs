@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tracker_common::{MarkId, ProcessId};
 
-use super::{BootTime, Process};
+use super::{BootTime, Limit, Process};
 
 /// A set of processes in one index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,4 +113,15 @@ pub enum Trigger {
     KeepExpired,
     Orphaned,
     MaxAge,
+    MaxMemory,
+    MaxProcesses,
+}
+
+impl From<Limit> for Trigger {
+    fn from(limit: Limit) -> Self {
+        match limit {
+            Limit::MaxMemory => Self::MaxMemory,
+            Limit::MaxProcesses => Self::MaxProcesses,
+        }
+    }
 }

@@ -91,6 +91,27 @@ impl Left {
     }
 }
 
+/// A process as it was just before a reap's first signal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leftover {
+    pub pid: u32,
+    pub uid: Option<u32>,
+    /// Always redacted.
+    pub command: String,
+    /// Where it was started.
+    pub directory: Option<String>,
+    pub ports: Vec<u16>,
+    /// The test that started it.
+    pub test: Option<String>,
+}
+
+/// Whose a process is, and about how much memory its end frees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub uid: u32,
+    pub memory_bytes: u64,
+}
+
 /// The outcome is no member of it, so it cannot disagree with the lists.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
@@ -104,6 +125,12 @@ pub struct Verdict {
     pub names: BTreeMap<u32, String>,
     /// Of those pids, the ones in a pid namespace. Nothing else tells that once they are gone.
     pub nestings: BTreeMap<u32, Nesting>,
+    /// Of those pids, as far as they are known.
+    pub holdings: BTreeMap<u32, Holding>,
+    /// The first few of those that were signalled, or are survivors.
+    pub leftovers: Vec<Leftover>,
+    /// About what those held that were stopped.
+    pub freed_bytes: u64,
     /// The members outside the caller's pid namespace. One survivor stands for them all.
     pub outside: usize,
     pub doubts: Vec<Doubt>,
@@ -141,6 +168,18 @@ impl Verdict {
         self.survivors.iter().chain(&self.spared)
     }
 
+    /// The pids that were stopped, or that a dry run or a gate would stop.
+    pub fn stopped(&self) -> HashSet<u32> {
+        let mut pids = HashSet::from_iter(self.terminated.iter().chain(&self.killed).copied());
+        for left in self.left() {
+            match left.reason {
+                Reason::Running => pids.insert(left.pid),
+                _ => pids.remove(&left.pid),
+            };
+        }
+        pids
+    }
+
     /// One verdict for this pass over a job and a later one. The later has the last word on each
     /// process that it names. All else adds up, so a second pass never hides what the first found.
     pub fn merge(mut self, later: Self) -> Self {
@@ -163,6 +202,11 @@ impl Verdict {
         self.killed.extend(later.killed);
         self.names.extend(later.names);
         self.nestings.extend(later.nestings);
+        self.holdings.extend(later.holdings);
+        let is_new = |one: &Leftover| self.leftovers.iter().all(|known| known.pid != one.pid);
+        let new = Vec::from_iter(later.leftovers.into_iter().filter(is_new));
+        self.leftovers.extend(new);
+        self.freed_bytes += later.freed_bytes;
         self.outside = self.outside.max(later.outside);
         self.doubts.extend(later.doubts);
         self.remark = self.remark.or(later.remark);

@@ -45,7 +45,12 @@ pub struct ProcessChange {
     pub uid: u32,
     pub comm: String,
     pub marks: Vec<MarkInfo>,
-    /// For an exec or rename, if the process lived long enough to be read.
+    /// Microseconds since boot: its birth, and for an exit that too.
+    #[serde(default)]
+    pub start_us: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub end_us: Option<u64>,
+    /// For an exec or rename, if the process lived long enough to be read. For an exit, as it was started.
     #[serde(skip_serializing_if = "is_default")]
     pub command: Option<Arc<str>>,
     /// For a move, likewise.

@@ -4,13 +4,26 @@ use serde::{Deserialize, Serialize};
 
 use super::time::WallClock;
 use super::{JobLabel, Verdict, is_default, method};
-use crate::model::{BootTime, Target, Trigger};
+use crate::config::MarkerName;
+use crate::model::{self, BootTime, Target, Trigger};
 use crate::reap::schedule::DeferredReap;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HistoryParams {
+    #[serde(skip_serializing_if = "is_default")]
     pub limit: Option<u32>,
+    /// Only the reaps of so long ago or since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub marker_name: Option<MarkerName>,
+    /// Only those that this user would be shown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: Option<u32>,
+    /// Give `groups` in place of the reaps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub by: Option<Grouping>,
 }
 method!(HistoryParams, "jobs.history", History);
 
@@ -19,6 +32,38 @@ pub struct History {
     /// Newest first.
     pub reaps: Vec<PastReap>,
     pub pending: Vec<PendingReap>,
+    /// Those that stopped most processes first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub groups: Option<Vec<ReapGroup>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Grouping {
+    Marker,
+    User,
+    Directory,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct ReapGroup {
+    #[serde(flatten)]
+    pub key: GroupKey,
+    pub reaps: usize,
+    pub processes: usize,
+    pub freed_bytes: u64,
+}
+
+/// It has at most the member that the reaps are grouped by.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GroupKey {
+    #[serde(skip_serializing_if = "is_default")]
+    pub marker: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub directory: Option<String>,
+    pub report_only: bool,
 }
 
 /// What a reap is of, for whom and why.
@@ -82,6 +127,19 @@ pub struct PastReap {
     /// Its lists are cut; `omitted` counts the entries that went.
     pub result: Verdict,
     pub omitted: usize,
+    /// How many processes it stopped, or would have. Where it is missing, the lists tell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopped: Option<usize>,
+    /// What the trigger alone does not say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub why: Option<String>,
+}
+
+impl PastReap {
+    pub fn processes(&self) -> usize {
+        let listed = || model::Verdict::from(self.result.clone()).stopped().len();
+        self.stopped.unwrap_or_else(|| listed() + self.omitted)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::selection::selecting;
 use super::{Basis, JobName, Outcome, PATIENCE, Patience, ShownPlan, Verdict, is_default, method};
 use crate::config::MarkerName;
-use crate::model::{Doubt, JobKey};
+use crate::model::{Doubt, JobKey, Limit};
 
 pub use crate::config::DEFAULT_GRACE;
 
@@ -37,6 +37,12 @@ selecting! {
         /// Give the verdict of a dry run its `processes`.
         #[serde(skip_serializing_if = "is_default")]
         pub describe: bool,
+        /// Give the verdict its `leftovers`.
+        #[serde(skip_serializing_if = "is_default")]
+        pub leftovers: bool,
+        /// The limit that the job has gone over, which is the reap's trigger.
+        #[serde(skip_serializing_if = "is_default")]
+        pub limit: Option<Limit>,
         #[serde(skip_serializing_if = "is_default")]
         pub grace_ms: Option<u64>,
         #[serde(skip_serializing_if = "is_default")]

@@ -4,6 +4,7 @@
 //! kill; results accept them, since a release may add some.
 
 mod daemon;
+mod ended;
 mod envelope;
 mod events;
 mod history;
@@ -17,6 +18,7 @@ mod summary;
 pub mod time;
 pub mod translate;
 mod tree;
+mod usage;
 mod verdict;
 
 use std::time::Duration;
@@ -25,6 +27,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use daemon::*;
+pub use ended::*;
 pub use envelope::*;
 pub use events::*;
 pub use history::*;
@@ -35,9 +38,10 @@ pub use processes::*;
 pub use selection::{FileName, Selection, ShownPlan};
 pub use summary::*;
 pub use tree::*;
+pub use usage::*;
 pub use verdict::Verdict;
 
-pub use crate::model::{Basis, Left, Outcome, Reason};
+pub use crate::model::{Basis, Left, Leftover, Outcome, Reason};
 
 pub trait Method: Serialize + DeserializeOwned {
     const NAME: &'static str;

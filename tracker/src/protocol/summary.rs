@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Basis, JobLabel, JobName, Whereabouts, is_default, method};
 use crate::config::MarkerName;
 use crate::index::OwnerState;
+use crate::model::JobUsage;
 use crate::source::Usage;
 
 /// Every filter that is given must hold.
@@ -48,9 +49,9 @@ impl SortKey {
     pub fn sort(self, jobs: &mut [JobSummary]) {
         let key = |job: &JobSummary| {
             let size = match self {
-                Self::Rss => job.usage.rss_bytes,
+                Self::Rss => job.usage.memory_bytes,
                 Self::Swap => job.usage.swap_bytes,
-                Self::Cpu => job.usage.cpu_ms,
+                Self::Cpu => job.totals.total_cpu_ms,
                 Self::Processes => job.processes as u64,
                 Self::Age | Self::Name => 0,
             };
@@ -107,6 +108,33 @@ pub struct JobSummary {
     /// Of the live processes together.
     #[serde(flatten)]
     pub usage: Usage,
+    #[serde(flatten)]
+    pub totals: JobTotals,
+}
+
+/// A job's usage with its exited members, under names that differ from those of the live ones'.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobTotals {
+    pub total_cpu_ms: u64,
+    pub total_processes: u64,
+    pub peak_memory_bytes: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+    pub totals_complete: bool,
+}
+
+impl From<JobUsage> for JobTotals {
+    fn from(usage: JobUsage) -> Self {
+        Self {
+            total_cpu_ms: usage.cpu_ms,
+            total_processes: usage.processes,
+            peak_memory_bytes: usage.peak_memory_bytes,
+            read_bytes: usage.read_bytes,
+            written_bytes: usage.written_bytes,
+            totals_complete: usage.complete,
+        }
+    }
 }
 
 /// What a cgroup's path says about where a process runs.
@@ -144,9 +172,9 @@ mod tests {
             serde_json::from_value::<JobSummary>(job).unwrap()
         };
         let rows = [
-            (SortKey::Rss, "rss_bytes", 2.into()),
+            (SortKey::Rss, "memory_bytes", 2.into()),
             (SortKey::Swap, "swap_bytes", 2.into()),
-            (SortKey::Cpu, "cpu_ms", 2.into()),
+            (SortKey::Cpu, "total_cpu_ms", 2.into()),
             (SortKey::Processes, "processes", 2.into()),
             (SortKey::Age, "started", "2025".into()),
             (SortKey::Name, "a", 0.into()),

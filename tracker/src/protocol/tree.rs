@@ -114,7 +114,7 @@ pub struct Explanation {
     pub basis: Basis,
     /// By birth, nearest first.
     pub ancestors: Vec<AncestorInfo>,
-    /// One for each of its marks, in their order.
+    /// One for each of its marks, in their order. None once it has ended.
     pub jobs: Vec<Fate>,
     /// The nearest, if it has any.
     pub origin: Option<Origin>,
@@ -124,6 +124,8 @@ pub struct Explanation {
     /// Why a reap of its own subtree would leave it.
     #[serde(skip_serializing_if = "is_default")]
     pub left: Option<super::Left>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<super::Ended>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, JobLabel, Left, Outcome, ProcessInfo, ShownPlan, is_default};
+use super::{Basis, JobLabel, Left, Leftover, Outcome, ProcessInfo, ShownPlan, is_default};
 use crate::model::{self, Doubt};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +35,12 @@ pub struct Verdict {
     /// With `describe`: the first 4,096 of the survivors and the spared, with their usage.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<ProcessInfo>,
+    /// With the param of that name: some of those that were signalled or are survivors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<Leftover>,
+    /// About what those held that were stopped, where that was read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub freed_bytes: u64,
     /// No process is known to have carried the mark.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unseen: bool,
@@ -51,6 +57,16 @@ impl Verdict {
         Self {
             outcome: Outcome::Pending,
             ..so_far.into()
+        }
+    }
+
+    /// They are left out of a plain conversion, since not every reader may see them.
+    pub fn with_leftovers(mut verdict: model::Verdict, is_shown: impl Fn(u32) -> bool) -> Self {
+        let mut leftovers = std::mem::take(&mut verdict.leftovers);
+        leftovers.retain(|one| one.uid.is_some_and(&is_shown));
+        Self {
+            leftovers,
+            ..verdict.into()
         }
     }
 
@@ -113,6 +129,8 @@ impl From<model::Verdict> for Verdict {
             under_start: None,
             plan: None,
             processes: Vec::new(),
+            leftovers: Vec::new(),
+            freed_bytes: verdict.freed_bytes,
             unseen: false,
         }
     }
@@ -137,6 +155,9 @@ impl From<Verdict> for model::Verdict {
             names: verdict.names,
             nestings: verdict.nestings,
             outside: verdict.outside,
+            holdings: Default::default(),
+            leftovers: verdict.leftovers,
+            freed_bytes: verdict.freed_bytes,
             doubts: Vec::from_iter(doubt.map(|cause| Doubt::Reported(cause.into()))),
             remark,
         }

@@ -10,7 +10,8 @@ use super::dependents::Neighbour;
 use super::{Action, ReapRequest, Step};
 use crate::classify::server::Server;
 use crate::model::{
-    BootTime, Credentials, Details, Holder, Namespaces, Network, OpenFiles, Phase, Reading, Traces,
+    BootTime, Credentials, Details, Holder, Holding, Leftover, Namespaces, Network, OpenFiles,
+    Phase, Reading, Traces,
 };
 
 /// What a process runs.
@@ -23,10 +24,19 @@ pub struct Program {
     pub server: Option<Arc<Server>>,
 }
 
+/// A member that is about to be stopped.
+#[derive(Clone)]
+pub struct Portrait {
+    pub holding: Holding,
+    /// Only for the first few.
+    pub leftover: Option<Leftover>,
+}
+
 /// It lasts for one look at the host.
 #[derive(Default)]
 pub struct Evidence {
     pub programs: Questions<ProcessId, Program>,
+    pub portraits: Questions<ProcessId, Portrait>,
     pub is_assistant: Questions<ProcessId, bool>,
     pub phases: Questions<ProcessId, Phase>,
     pub credentials: Questions<ProcessId, Credentials>,

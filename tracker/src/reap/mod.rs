@@ -29,7 +29,7 @@ use std::time::Duration;
 use tracker_common::ProcessId;
 
 use crate::model::BootTime;
-pub use evidence::{Evidence, Program, Questions};
+pub use evidence::{Evidence, Portrait, Program, Questions};
 pub use launcher::{Children, EarlierPass, Launcher};
 pub use machine::{Finished, Goal, Reap};
 pub use owner::{SessionHost, session_host, whose_job};

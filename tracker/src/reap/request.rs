@@ -1,5 +1,6 @@
 //! What is asked of one reap.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tracker_common::ProcessId;
@@ -7,7 +8,8 @@ use tracker_common::ProcessId;
 use super::{Launcher, Protection};
 use crate::index::{Index, JobFrom};
 use crate::model::{
-    BootTime, Doubt, Process, Rights, SHARED_SERVERS, Selector, SpareRule, Target, Trigger,
+    BootTime, Doubt, Process, ReapNote, Remembered, Rights, SHARED_SERVERS, Selector, SpareRule,
+    Target, Trigger,
 };
 
 #[derive(Clone)]
@@ -24,6 +26,11 @@ pub struct ReapRequest {
     pub launcher: Launcher,
     /// No owner shows that a job which has none is back. So a launch after this calls the reap off.
     pub last_launch: Option<BootTime>,
+    /// How many members to describe before the first signal. With 0, their memory is not read either.
+    pub leftovers: usize,
+    /// For the record: the caller, and a sentence that says more than the trigger.
+    pub asked_by: Option<Arc<Remembered>>,
+    pub why: Option<String>,
 }
 
 impl ReapRequest {
@@ -39,6 +46,19 @@ impl ReapRequest {
             doubts: Vec::new(),
             launcher: Launcher::default(),
             last_launch: None,
+            leftovers: 0,
+            asked_by: None,
+            why: None,
+        }
+    }
+
+    pub fn note(&self) -> ReapNote {
+        ReapNote {
+            target: self.target.clone(),
+            rights: self.options.rights,
+            trigger: self.trigger,
+            why: self.why.clone(),
+            asked_by: self.asked_by.clone(),
         }
     }
 

@@ -35,11 +35,11 @@ impl Assistants {
     pub fn configure(&mut self, config: Arc<Config>, index: &Index) {
         self.config = Some(config);
         for process in index.processes() {
-            self.note(Change::Fork, process, BootTime::default());
+            self.note(&Change::Fork, process, BootTime::default());
         }
     }
 
-    pub fn note(&mut self, change: Change, process: &Process, now: BootTime) {
+    pub fn note(&mut self, change: &Change, process: &Process, now: BootTime) {
         let is_known_fork = process.execs == 0 && !process.has(Entry::SCANNED);
         let has_news = match change {
             Change::Exit(_) | Change::Move => false,

@@ -12,7 +12,8 @@ use super::deadline::too_slow;
 use super::holders::Holders;
 use super::platform::Table;
 use super::ties::Ties;
-use super::{Depth, Details, Phase, Reader, Usage, UserNames, usage};
+use super::usage::Gauges;
+use super::{Depth, Details, Phase, Reader, UserNames};
 use crate::classify::invocation::Invocation;
 use crate::classify::server::{self, Server};
 use crate::classify::{assistant, label, redact, word_rule};
@@ -91,10 +92,9 @@ pub struct Facts {
     table: Arc<Table>,
     pub ties: Ties,
     pub holders: Holders,
+    pub usage: Gauges,
     pub user_names: UserNames,
     reader: Reader,
-    /// Apart, since a process whose command line hangs still has its usage.
-    usage_reader: Reader,
     cache: DashMap<ProcessId, Arc<Fact>, foldhash::fast::RandomState>,
     /// Counts replaced entries too, so the entries of exited processes go in time.
     bytes_added: AtomicUsize,
@@ -105,10 +105,10 @@ impl Facts {
         Self {
             ties: Ties::new(table.clone()),
             holders: Holders::new(table.clone()),
+            usage: Gauges::new(table.clone()),
             user_names: UserNames::default(),
             table,
             reader: Reader::new(DEADLINE),
-            usage_reader: Reader::new(DEADLINE),
             cache: DashMap::default(),
             bytes_added: 0.into(),
         }
@@ -137,25 +137,8 @@ impl Facts {
     pub async fn zombies_among(&self, pids: &[u32]) -> Vec<(u32, u32)> {
         let table = self.table.clone();
         let read = move |pid, _| Some((pid, table.parent_of_zombie(pid)?));
-        let zombies = self.usage_reader.read(pids, read).await;
+        let zombies = self.usage.reader.read(pids, read).await;
         zombies.into_iter().flatten().flatten().collect()
-    }
-
-    /// What each process uses now. `None` if it is gone or cannot be read.
-    pub async fn usage<'a>(
-        &self,
-        processes: impl Iterator<Item = &'a Process>,
-    ) -> Vec<Option<Usage>> {
-        let listeners = Some(Default::default());
-        usage::read(&self.usage_reader, self.table.clone(), listeners, processes).await
-    }
-
-    /// The same without the costly part, which looks at every descriptor.
-    pub async fn usage_without_ports<'a>(
-        &self,
-        processes: impl Iterator<Item = &'a Process>,
-    ) -> Vec<Option<Usage>> {
-        usage::read(&self.usage_reader, self.table.clone(), None, processes).await
     }
 
     /// For new rules, since facts remember what the old ones made of them.

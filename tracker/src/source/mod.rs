@@ -1,5 +1,6 @@
 //! Where facts come from: the probes, or the scanner. The only code that knows the platform.
 
+mod account;
 mod assistants;
 pub mod client_path;
 mod deadline;
@@ -25,6 +26,7 @@ pub mod platform;
 #[path = "macos/mod.rs"]
 pub mod platform;
 pub mod scanner;
+mod shares;
 pub mod signal_actions;
 mod standby;
 pub mod ties;
@@ -34,8 +36,12 @@ mod users;
 
 use crate::config::{Config, SourceChoice};
 pub use crate::model::{Credentials, Details, Gap, Phase};
+pub use account::Account;
 pub use deadline::{Depth, Reader, reserve_reader};
-pub use family::{group_exists, group_of, has_any_child, has_running_child, session_of};
+pub use family::{
+    group_exists, group_of, has_any_child, has_running_child, session_of,
+    usage_of_collected_children,
+};
 pub use finding::{Finding, Grade};
 pub use name::SourceName;
 pub use observation::{Environment, Image, Observation};
@@ -43,7 +49,7 @@ pub use standby::Standby;
 #[cfg(target_os = "linux")]
 use tracking::{Health, MapFill, Source};
 pub use tracking::{Notice, SharedTracking, Tracking, TrackingGuard};
-pub use usage::Usage;
+pub use usage::{Extent, Io, Usage};
 pub use users::UserNames;
 
 pub fn now() -> crate::model::BootTime {

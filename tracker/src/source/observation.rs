@@ -1,7 +1,8 @@
 //! What each platform's process table yields.
 
 use crate::config::Markers;
-use crate::index::Comm;
+use crate::index::{Comm, TestName};
+use crate::model::BootTime;
 use tracker_common::ProcessId;
 
 /// What lineage needs to know of one process.
@@ -21,13 +22,24 @@ pub struct Observation {
     pub environment: Environment,
 }
 
+impl Observation {
+    pub fn test(&self, markers: &Markers) -> Option<TestName> {
+        let (Environment::Entries(entries) | Environment::Overwritten(entries)) = &self.environment
+        else {
+            return None;
+        };
+        let parts = entries.iter().filter_map(|entry| markers.label(entry));
+        TestName::new(BootTime::of_birth(self.id), parts)
+    }
+}
+
 /// The addresses at which an exec put its code, stack and environment. They are random, and only
 /// forks share them, so they name that exec.
 pub type Image = [u64; 3];
 
 #[derive(Clone, Debug)]
 pub enum Environment {
-    /// The markers and keep entries, in order. Nothing else leaves the reader.
+    /// The markers, keep entries and names of tests, in order. Nothing else leaves the reader.
     Entries(Vec<Vec<u8>>),
     /// It no longer parses, as after a new title. These are the entries that it still shows.
     Overwritten(Vec<Vec<u8>>),

@@ -5,7 +5,7 @@ use tracker_common::ProcessId;
 
 use super::Tracking;
 use crate::index::{Event, Process};
-use crate::model::{Doubt, Nesting, Sandbox, Subordinates, UidMap};
+use crate::model::{Doubt, Nesting, Subordinates, UidMap};
 
 #[derive(Default)]
 pub struct Placing {
@@ -44,19 +44,19 @@ impl Tracking {
     pub fn nesting_at(&self, pid: u32) -> Option<(ProcessId, &Nesting)> {
         let index = &self.index;
         let id = (index.by_pid(pid).map(|live| live.id)).or(index.exited_with_pid(pid));
-        let recent = || self.recent_exit(pid).map(|(process, _)| process);
+        let recent = || {
+            Some(
+                &index
+                    .deaths()
+                    .latest(|it| it.of.process.id.pid == pid)?
+                    .of
+                    .process,
+            )
+        };
         match id {
             Some(id) => Some((id, index.nesting(id)?)),
             None => recent().map(|Process { id, nesting, .. }| (*id, nesting)),
         }
-    }
-
-    /// Like [`Self::recent_exit`], by the pid in a sandbox.
-    pub fn recent_exit_in(&self, sandbox: Sandbox, pid: u32) -> Option<&(Process, i32)> {
-        let has_it = |it: &Process| sandbox.pid_of(it.id, &it.nesting) == Some(pid);
-        self.recent_exits
-            .iter()
-            .rfind(|(process, _)| has_it(process))
     }
 
     /// The uids of the user's running rootless containers. The kernel lets them become any of these.

@@ -1,6 +1,5 @@
 //! A source together with the index that it feeds.
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,8 +26,6 @@ use tracker_common::{Counters, Doubts, MarkId, Ownership, ProcessId};
 
 /// How far a subscriber may fall behind before it is told that it has missed events.
 const SUBSCRIBER_BACKLOG: usize = 4096;
-/// The exit statuses that are remembered.
-const RECENT_EXITS: usize = 4096;
 /// Exited members are checked, and those that are really gone dropped, when there are this many.
 const CLOSING_BATCH: usize = 256;
 
@@ -88,7 +85,6 @@ pub struct Tracking {
     /// Members whose exit has been reported, and whose files may still be open.
     closing: Vec<Process>,
     closing_checked: usize,
-    pub(super) recent_exits: VecDeque<(Process, i32)>,
     subscribers: Option<broadcast::Sender<Notice>>,
     changes: watch::Sender<()>,
     /// When the last scan began.
@@ -178,9 +174,8 @@ impl SharedTracking {
             let _ = changes.changed().await;
             tracking = self.lock().await;
         }
-        let mut exits = tracking.recent_exits.iter();
-        let exit = exits.rfind(|(process, _)| process.id == id);
-        exit.map(|&(_, status)| status)
+        let deaths = tracking.index.deaths();
+        deaths.latest(|it| it.of.process.id == id)?.exit.status
     }
 }
 
@@ -205,7 +200,6 @@ impl Tracking {
             placing: Placing::default(),
             closing: Vec::new(),
             closing_checked: 0,
-            recent_exits: VecDeque::new(),
             subscribers: None,
             changes: watch::Sender::new(()),
             scanned_at: 0,
@@ -379,7 +373,7 @@ impl Tracking {
         }
     }
 
-    pub(super) fn observer(&self) -> &Observer {
+    pub fn observer(&self) -> &Observer {
         self.source.observer()
     }
 
@@ -388,6 +382,16 @@ impl Tracking {
             #[cfg(target_os = "linux")]
             Source::Probes(probes) => probes.health(),
             Source::Scanner(_) => Health::default(),
+        }
+    }
+
+    /// What the job's exited members have used, and since when exits have been counted.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub(super) fn counted(&self, mark: MarkId) -> Option<(tracker_common::Totals, u64)> {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.totals(mark).ok(),
+            Source::Scanner(_) => None,
         }
     }
 
@@ -521,13 +525,6 @@ impl Tracking {
             .collect()
     }
 
-    /// The latest process with this pid to have exited, and its status as `wait` reports it.
-    pub fn recent_exit(&self, pid: u32) -> Option<&(Process, i32)> {
-        self.recent_exits
-            .iter()
-            .rfind(|(process, _)| process.id.pid == pid)
-    }
-
     /// Every change to a process from now on.
     pub fn subscribe(&mut self) -> broadcast::Receiver<Notice> {
         self.subscribers
@@ -569,19 +566,14 @@ impl Tracking {
                 }
             };
             if let Some(subscribers) = &self.subscribers {
-                let _ = subscribers.send(Arc::new((change, process.clone())));
+                let _ = subscribers.send(Arc::new((change.clone(), process.clone())));
             }
-            self.assistants.note(change, &process, now);
+            self.assistants.note(&change, &process, now);
             match change {
                 Change::Fork => self.totals.forks += 1,
                 Change::Exec => self.totals.execs += 1,
-                Change::Exit(status) => {
+                Change::Exit(_) => {
                     self.totals.exits += 1;
-                    if self.recent_exits.len() == RECENT_EXITS {
-                        self.recent_exits.pop_front();
-                    }
-                    self.recent_exits
-                        .extend(status.map(|status| (process.clone(), status)));
                     if !process.marks.is_empty() {
                         self.closing.push(process);
                     }

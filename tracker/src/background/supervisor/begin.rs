@@ -24,7 +24,7 @@ use crate::background::terminal::{self, Recorder};
 use crate::background::watch::{Change, Watches};
 use crate::background::{Refused, fresh_id};
 use crate::classify::{escape, redact};
-use crate::launch::shown_command;
+use crate::launch::{Meter, shown_command};
 
 const LONGEST_NAME: usize = 64;
 
@@ -51,7 +51,7 @@ pub fn begin(
     });
     let ends_with = ends_with.transpose()?;
     if let Origin::Command(program) = &plan.origin {
-        record.pty = program.pty;
+        (record.pty, record.limits) = (program.pty, program.limits);
         record.recipe = Some(Recipe::new(program, &dir, ends_with.as_ref())?);
     }
     let adopted = match &plan.origin {
@@ -67,6 +67,15 @@ pub fn begin(
     if job.record.pty {
         terminal::create_raw_log(&job.dir).inspect_err(abandon)?;
     }
+    let mut meter = None;
+    let mut launch = |record: &Record| {
+        let (launch, tell) = (members.launch(record)?, events.teller());
+        if !record.limits.is_empty() {
+            let on_excess = |exceeded| tell(Event::Exceeded(exceeded));
+            meter = Some(Meter::start(&launch, record.limits, on_excess)?);
+        }
+        anyhow::Ok(launch)
+    };
     let child = match &plan.origin {
         Origin::Adopted(adoption) => {
             if let Some(process) = &adopted {
@@ -78,7 +87,7 @@ pub fn begin(
             None
         }
         Origin::Command(program) => match spawn(
-            &*members.launch(&job.record).inspect_err(abandon)?,
+            &*launch(&job.record).inspect_err(abandon)?,
             program,
             &dir,
             &mut pipes,
@@ -126,6 +135,7 @@ pub fn begin(
     Ok(Supervisor {
         // An adoption holds earlier output, which is in the log by now.
         plan: matches!(plan.origin, Origin::Command(_)).then_some(plan),
+        meter,
         ..Supervisor::new(store, job, lock, members, capture, pipes.stdin, events)
     })
 }

@@ -14,6 +14,7 @@ use crate::background::Pace;
 use crate::background::control::{self, Caller, Request};
 use crate::background::members::Cleanup;
 use crate::background::record::{Exit, StoppedBy};
+use crate::protocol::Exceeded;
 use crate::source::{Standby, signal_actions};
 
 const MOST_WAITING: usize = 16;
@@ -23,6 +24,7 @@ const STANDBY_THREADS: usize = 4;
 pub enum Event {
     Request(Request, Caller),
     Stop(StoppedBy),
+    Exceeded(Exceeded),
     /// The command's own process has ended.
     Exited(Exit),
     Reaped(Cleanup),
@@ -72,6 +74,12 @@ impl Events {
     pub fn spawn(&self, work: impl FnOnce() -> Event + Send + 'static) -> io::Result<()> {
         let sender = self.sender.clone();
         self.start(move || sender.send(work()))
+    }
+
+    /// For work that has a thread of its own, and may end with nothing to tell.
+    pub fn teller(&self) -> impl FnOnce(Event) + Send + use<> {
+        let sender = self.sender.clone();
+        move |event| sender.send(event)
     }
 
     fn start(&self, work: impl FnOnce() + Send + 'static) -> io::Result<()> {

@@ -29,6 +29,7 @@ use super::record::{Record, Status, StoppedBy};
 use super::store::{Job, Store};
 use super::terminal::Recorder;
 use super::{Refused, StopOptions};
+use crate::launch::Meter;
 use crate::protocol::Outcome;
 
 /// Shorter than the usual grace, so that the reap of an outer job does not kill the supervisor
@@ -82,6 +83,8 @@ struct Supervisor {
     /// What a restart starts again. It can hold secrets, so it stays in this process.
     plan: Option<Plan>,
     successor: Option<Successor>,
+    /// Watches the limits, until the first reap.
+    meter: Option<Meter>,
     has_exited: bool,
     /// Signalled, so it stays no longer than the job.
     is_dismissed: bool,
@@ -113,6 +116,7 @@ impl Supervisor {
             events,
             plan: None,
             successor: None,
+            meter: None,
             has_exited: false,
             is_dismissed: false,
             reaps: 0,
@@ -203,6 +207,11 @@ impl Supervisor {
             }
             _ if self.job.record.is_finished() => {}
             Event::Stop(by) => self.stop(by, StopOptions::default()),
+            Event::Exceeded(_) if self.job.record.status != Status::Running => {}
+            Event::Exceeded(exceeded) => {
+                self.job.record.exceeded = Some(exceeded);
+                self.stop(StoppedBy::Limit, StopOptions::default());
+            }
             Event::Exited(exit) => {
                 (self.has_exited, self.stdin) = (true, None);
                 self.capture.terminal.iter_mut().for_each(Recorder::release);
@@ -264,7 +273,7 @@ impl Supervisor {
 
     fn reap(&mut self, options: StopOptions) {
         (self.job.record.status, self.job.record.reason) = (Status::Terminating, None);
-        self.is_unsaved = true;
+        (self.is_unsaved, self.meter) = (true, None);
         self.spawn_reap(options);
     }
 

@@ -248,6 +248,8 @@ pub struct Start {
     pub job: NewJob,
     #[command(flatten)]
     pub run: Run,
+    #[command(flatten)]
+    pub limits: crate::cli::limits::Limits,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     pub command: Vec<OsString>,
 }

@@ -118,6 +118,7 @@ impl Bg {
             argv: args.command,
             env: Variables::parse(&args.run.env)?,
             pty: args.run.pty,
+            limits: (&args.limits).into(),
         };
         let job = self.client.start(args.job.plan(Origin::Command(program)))?;
         self.announce_when_ready(&job, "started", &query)

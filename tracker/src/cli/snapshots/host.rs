@@ -8,8 +8,8 @@ use crate::background::{Listed, Standing};
 use crate::cli::overview::Overview;
 use crate::cli::panes::Report;
 use crate::protocol::{
-    Explanations, History, LeakList, ProcessList, Status, StreamEvent, Summary, Sweep, Tree,
-    Verdict,
+    Explanations, History, LeakList, ProcessList, ReapGroup, Status, StreamEvent, Summary, Sweep,
+    Tree, Verdict,
 };
 use crate::source::host_memory::{Fill, HostMemory};
 
@@ -94,7 +94,7 @@ pub fn jobs() -> Summary {
     let job = |process, name, own| {
         let usual = json!({
             "owner": "alive", "owner_pids": [2140], "orphaned": false, "processes": 4, "kept": 0,
-            "kept_by": [],
+            "kept_by": [], "total_cpu_ms": 9_100_000, "totals_complete": true,
         });
         with(with(with(process, usual), name), own)
     };
@@ -103,7 +103,7 @@ pub fn jobs() -> Summary {
     read(json!({"jobs": [
         job(server(), session(), with(orphaned, json!({"kept": 1, "kept_by": [51390]}))),
         job(worker(), gemini, json!({"label": "node /usr/local/bin/gemini --yolo"})),
-        job(database(), build(), json!({"owner": "unknown", "owner_pids": [], "kept": 0})),
+        job(database(), build(), json!({"owner": "unknown", "owner_pids": [], "kept": 0, "totals_complete": false})),
     ]}))
 }
 
@@ -225,14 +225,42 @@ pub fn history() -> History {
     };
     let many = json!({"terminated": Vec::from_iter(1..=32), "killed": [], "spared": []});
     let report = json!({"job": build(), "uid": 1001, "report_only": true});
+    let commands = json!({"freed_bytes": 1346 * MIB, "leftovers": [server(), worker()]});
+    let why = format!(
+        "the job had 4.2G of memory, and its max-memory is 4.0G; its largest branch has 3.9G, and holds pid 51200 (node); nothing was stopped, since pid 51200 has to be left: it is in use: {IN_USE}"
+    );
+    let blocked = json!({"job": session(), "report_only": true, "why": why});
     read(json!({
         "pending": [{"job": session(), "uid": 1000, "trigger": "when_orphaned", "awaits": [2140]}],
         "reaps": [
-            reap(MINUTES_AGO, "request", json!({"selection": "port 3000"}), reaped_json()),
+            reap(MINUTES_AGO, "request", json!({"selection": "port 3000"}), with(reaped_json(), commands)),
+            reap(MINUTES_AGO, "max_memory", blocked, with(plan_json(), json!({"survivors": []}))),
             reap(HOURS_AGO, "request", json!({"under": 1, "omitted": 369}), with(reaped_json(), many)),
             reap(DAYS_AGO, "orphaned", report, plan_json()),
         ],
     }))
+}
+
+pub fn reap_groups() -> Vec<ReapGroup> {
+    read(json!([
+        {"directory": APP, "report_only": false, "reaps": 31, "processes": 412, "freed_bytes": 9400 * MIB},
+        {"directory": APP, "report_only": true, "reaps": 2, "processes": 9, "freed_bytes": 310 * MIB},
+        {"report_only": false, "reaps": 4, "processes": 4, "freed_bytes": 0},
+    ]))
+}
+
+pub fn death() -> Explanations {
+    let sender =
+        json!({"pid": 60112, "uid": 1000, "command": "pkill -f node", "jobs": [session()]});
+    let ended = json!({
+        "time": MINUTES_AGO, "exit_code": null, "signal": 15, "by": "process", "cpu_ms": 754_000,
+        "cause": "pid 60112 sent it SIGTERM", "sender": sender,
+    });
+    read(json!({"processes": [{
+        "pid": 51200, "ppid": 2001, "uid": 1000, "directory": APP, "comm": "node", "command": VITE,
+        "started": HOURS_AGO, "marks": [], "basis": "lineage", "jobs": [], "ended": ended,
+        "ancestors": [{"pid": 2001, "started": DAYS_AGO, "exited": false, "label": "-bash"}],
+    }]}))
 }
 
 pub fn explanations() -> Explanations {

@@ -13,7 +13,7 @@ use super::{
     verdict, why,
 };
 use crate::background::Standing;
-use crate::protocol::LeakList;
+use crate::protocol::{Grouping, LeakList};
 use crate::source::{Finding, Grade};
 
 fn hold(name: &str, text: impl Fn(&Page) -> String) {
@@ -58,6 +58,7 @@ snapshots! {
     tree: |page| tree::text(page, &host::tree());
     panes: |page| panes::text(page, &host::panes());
     why: |page| why::text(page, &host::explanations(), Some("tracker reap --port 3000".into()));
+    why_of_an_ended_process: |page| why::text(page, &host::death(), None);
     plan: |page| verdict::text(page, &host::plan(), Stage::Plan);
     dry_run: |page| verdict::text(page, &host::plan(), Stage::DryRun);
     check: |page| verdict::text(page, &host::plan(), Stage::Done);
@@ -66,6 +67,7 @@ snapshots! {
     sweep_plan: |page| sweep::text(page, &host::sweep(false), Stage::Plan);
     sweep: |page| sweep::text(page, &host::sweep(true), Stage::Done);
     history: |page| history::text(page, &host::history());
+    history_by_directory: |page| history::groups(page, Grouping::Directory, &host::reap_groups());
     bg_list: |page| bg::table(page, &host::background_jobs([Standing::Own; 2]));
     bg_list_of_all: |page| bg::table(page, &host::background_jobs([Standing::OtherProject; 2]));
     events: |page| lines(host::events().iter().map(|event| events::line(page, event)));

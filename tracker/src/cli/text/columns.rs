@@ -27,7 +27,7 @@ pub fn user(page: &Page, mut uids: impl Iterator<Item = u32>, among_others: Colu
 }
 
 pub fn memory(usage: &Option<Usage>) -> Option<String> {
-    usage.as_ref().map(|usage| size(usage.rss_bytes))
+    usage.as_ref().map(|usage| size(usage.memory_bytes))
 }
 
 pub fn swap(usage: &Option<Usage>) -> Option<String> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub use crate::model::size;
+
 /// The numbers that one list spells out.
 const MAX_LISTED: usize = 4;
 
@@ -49,19 +51,6 @@ pub fn list(numbers: &[impl ToString]) -> String {
     let more = (numbers.len() > MAX_LISTED).then(|| format!("+{}", numbers.len() - MAX_LISTED));
     let listed = numbers.iter().take(MAX_LISTED).map(ToString::to_string);
     Vec::from_iter(listed.chain(more)).join(",")
-}
-
-/// In powers of 1024, in four characters at most.
-pub fn size(bytes: u64) -> String {
-    let mut number = bytes as f64;
-    for unit in ["", "K", "M", "G", "T", "P"] {
-        if number < 999.5 {
-            let decimals = usize::from(number < 9.95 && !unit.is_empty());
-            return format!("{number:.decimals$}{unit}");
-        }
-        number /= 1024.0;
-    }
-    format!("{number:.0}E")
 }
 
 #[test]

@@ -30,7 +30,7 @@ impl Item<'_> {
     pub fn cpu_ms(self) -> u64 {
         match self {
             Self::Leak(leak) => leak.cpu_ms,
-            Self::Job(job) => job.usage.cpu_ms,
+            Self::Job(job) => job.totals.total_cpu_ms,
         }
     }
 

@@ -16,7 +16,7 @@ pub(super) use text::text;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").args(["pid", "port", "file"]).required(true))]
 pub struct Args {
-    /// The process to explain
+    /// The process to explain, which may have ended
     pid: Option<u32>,
     /// The processes that listen on this TCP or UDP port
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
@@ -69,7 +69,7 @@ fn nobody(selection: &Selection, is_withheld: bool) -> String {
         (Some(port), _) => format!("no process listens on port {port}"),
         (_, Some(file)) => format!("no process that you may see has {} open", file.path),
         _ => format!(
-            "no process that you may see has pid {}",
+            "no process that you may see has pid {}, and none that had it is on record",
             selection.under.unwrap_or_default()
         ),
     }

@@ -2,7 +2,8 @@
 
 use crate::cli::text::{Column, Page, Table, Tone, columns, count, lines, paragraphs, word};
 use crate::protocol::{
-    AncestorInfo, Basis, Explanation, Explanations, Fate, MarkInfo, Origin, OriginKind, Reason,
+    AncestorInfo, Basis, Ended, Explanation, Explanations, Fate, MarkInfo, Origin, OriginKind,
+    Reason,
 };
 
 /// `stop` is the command that would stop them, if any would.
@@ -27,7 +28,7 @@ pub fn text(page: &Page, found: &Explanations, stop: Option<String>) -> String {
 
 fn ending(page: &Page, explained: &[Explanation], stop: Option<String>) -> String {
     let (first, pronoun) = match explained {
-        [] => return String::new(),
+        [] | [Explanation { ended: Some(_), .. }, ..] => return String::new(),
         [only] => (only, "it"),
         [first, ..] => (first, "them"),
     };
@@ -62,7 +63,7 @@ fn explain(page: &Page, explanation: &Explanation) -> String {
     let Explanation { process, leak, .. } = explanation;
     let (whereabouts, started) = (&process.whereabouts, &process.started);
     let uses = process.usage.as_ref().map(|usage| {
-        let memory = columns::memory_and_swap(usage.rss_bytes, usage.swap_bytes);
+        let memory = columns::memory_and_swap(usage.memory_bytes, usage.swap_bytes);
         format!("{memory}, {} of CPU", columns::cpu_time(usage.cpu_ms))
     });
     let pane_by_pid = || Some(format!("that of pid {}", whereabouts.pane_pid?));
@@ -110,13 +111,66 @@ fn explain(page: &Page, explanation: &Explanation) -> String {
         ));
         fields.push(("", consequence(page, fate, mark)));
     }
-    if explanation.jobs.is_empty() {
+    if let Some(ended) = &explanation.ended {
+        fields.extend(process.marks.iter().map(|mark| ("job", job(mark))));
+        fields.extend(end(page, ended));
+    } else if explanation.jobs.is_empty() {
         fields.push((
             "job",
             "none: it carries no mark, so no reap of a job would stop it".into(),
         ));
     }
     paragraphs([page.fields(&fields), ancestors(page, explanation)])
+}
+
+fn job(mark: &MarkInfo) -> String {
+    let id = mark.id.as_ref().map(|id| format!("{id} "));
+    format!("{}{}={}", id.unwrap_or_default(), mark.name, mark.value)
+}
+
+fn end(page: &Page, ended: &Ended) -> Vec<(&'static str, String)> {
+    let status = match (ended.status.exit_code, ended.status.signal) {
+        (Some(code), _) => format!(", with status {code}"),
+        (_, Some(signal)) => format!(", by signal {signal}"),
+        (None, None) => String::new(),
+    };
+    let (time, age) = (page.time(&ended.time), page.age(&ended.time));
+    let mut fields = vec![("ended", format!("{time}, {age} ago{status}"))];
+    fields.extend(
+        ended
+            .cpu_ms
+            .map(|cpu| ("used", format!("{} of CPU", columns::cpu_time(cpu)))),
+    );
+    fields.push(("cause", ended.cause.clone()));
+    if let Some(reap) = &ended.reap {
+        let (trigger, user) = (word(reap.trigger), page.user(reap.uid));
+        fields.push((
+            "reap",
+            format!("{reap} (trigger {trigger}, with the rights of {user})"),
+        ));
+    }
+    if let Some(sender) = &ended.sender {
+        let role = if ended.reap.is_some() {
+            "asked by"
+        } else {
+            "sender"
+        };
+        let (command, user) = (
+            sender.command.as_deref().unwrap_or("?"),
+            page.user(sender.uid),
+        );
+        fields.push(match sender.pid {
+            Some(pid) => (role, format!("{pid} {command} (of {user})")),
+            None => (role, format!("a process of {user} that you may not see")),
+        });
+        fields.extend(
+            sender
+                .jobs
+                .iter()
+                .map(|mark| ("", format!("in the job {}", job(mark)))),
+        );
+    }
+    fields
 }
 
 fn origin(origin: &Origin) -> String {

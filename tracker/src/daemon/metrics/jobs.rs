@@ -6,10 +6,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::page::{Labels, Page};
-use super::{BATCH, Caller, Service, seconds};
+use super::{BATCH, Caller, Service, rest_after, seconds};
 use crate::index::{OwnerState, Process};
-use crate::model::BootTime;
-use crate::source::{Tracking, Usage, platform};
+use crate::model::{BootTime, JobUsage};
+use crate::source::{Account, Extent, Tracking, Usage, platform};
 use tracker_common::{MarkId, ProcessId};
 
 const OWNED: &str = "owned";
@@ -26,7 +26,8 @@ const REUSE_PER_MEMBER: u64 = 20_000_000;
 
 #[derive(Default)]
 struct Group {
-    jobs: usize,
+    /// Those that are in this state, with all their members.
+    jobs: Vec<(Account, Vec<ProcessId>)>,
     /// Oldest first, and once each, whatever the nesting.
     members: Vec<ProcessId>,
 }
@@ -37,6 +38,8 @@ type Groups = BTreeMap<(Arc<str>, &'static str), Group>;
 pub struct Jobs {
     /// The last reading of each live member, with its time.
     readings: HashMap<ProcessId, (u64, Usage)>,
+    /// Until then they all serve, since they were costly.
+    rests_until: BootTime,
     /// The members that a sweep would leave of each job that has lost its owner, with the time.
     spared: HashMap<MarkId, (u64, HashSet<ProcessId>)>,
 }
@@ -59,12 +62,15 @@ impl Jobs {
         for batch in unread.chunks(BATCH) {
             for (process, usage) in batch
                 .iter()
-                .zip(service.facts.usage_without_ports(batch.iter()).await)
+                .zip(service.facts.usage.read(Extent::TOTALS, batch.iter()).await)
             {
                 self.readings
                     .insert(process.id, (now, usage.unwrap_or_default()));
             }
         }
+
+        let took = crate::source::now().since(BootTime::from_nanos(now));
+        self.rests_until = (self.rests_until).max(BootTime::from_nanos(now) + rest_after(took));
 
         let usage = |group: &Group| {
             Usage::total(
@@ -88,12 +94,17 @@ impl Jobs {
             page.gauge(name, help, series);
         };
         gauge("tracker_jobs", "Jobs with a live process", &|group, _| {
-            group.jobs as f64
+            group.jobs.len() as f64
         });
         gauge(
             "tracker_job_processes",
             "Live processes of jobs",
             &|group, _| group.members.len() as f64,
+        );
+        gauge(
+            "tracker_job_memory_bytes",
+            "Memory of those processes, with shared pages counted once",
+            &|_, usage| usage.memory_bytes as f64,
         );
         gauge(
             "tracker_job_resident_bytes",
@@ -109,6 +120,25 @@ impl Jobs {
             "tracker_job_cpu_seconds",
             "CPU time that those processes have used so far",
             &|_, usage| usage.cpu_ms as f64 / 1e3,
+        );
+        let total = |group: &Group, figure: fn(JobUsage) -> u64| {
+            let of_a_job = group.jobs.iter().map(|(account, members)| {
+                let live = members
+                    .iter()
+                    .filter_map(|id| Some(&self.readings.get(id)?.1));
+                figure(account.total(&Vec::from_iter(live)))
+            });
+            of_a_job.sum::<u64>() as f64
+        };
+        gauge(
+            "tracker_job_total_cpu_seconds",
+            "CPU time of those jobs, with their exited members",
+            &|group, _| total(group, |usage| usage.cpu_ms) / 1e3,
+        );
+        gauge(
+            "tracker_job_total_io_bytes",
+            "What those jobs have read from storage and written to it, with their exited members",
+            &|group, _| total(group, |usage| usage.read_bytes + usage.written_bytes),
         );
         gauge(
             "tracker_job_oldest_age_seconds",
@@ -145,8 +175,10 @@ impl Jobs {
     fn unread(&mut self, tracking: &Tracking, groups: &Groups, now: u64) -> Vec<Process> {
         let members = || groups.values().flat_map(|group| &group.members);
         let reuse = reuse_time(members().count().max(self.readings.len()));
-        self.readings
-            .retain(|&id, (read_at, _)| now - *read_at < reuse && tracking.index.get(id).is_some());
+        let rests = now < self.rests_until.nanos();
+        self.readings.retain(|&id, (read_at, _)| {
+            (rests || now - *read_at < reuse) && tracking.index.get(id).is_some()
+        });
         let mut unread: Vec<Process> = members()
             .filter(|id| !self.readings.contains_key(id))
             .filter_map(|&id| tracking.index.get(id).cloned())
@@ -185,9 +217,11 @@ impl Jobs {
                 OwnerState::None => UNOWNED,
                 OwnerState::Unknown => UNKNOWN,
             };
-            for (state, jobs, members) in [(state, 1, rest), (KEPT, 0, kept), (SPARED, 0, spared)] {
+            let account = tracking.account(mark, caller.rights.sandbox);
+            let mut whole = Some((account, job.members().map(|member| member.id).collect()));
+            for (state, members) in [(state, rest), (KEPT, kept), (SPARED, spared)] {
                 let group = groups.entry((marker.clone(), state)).or_default();
-                group.jobs += jobs;
+                group.jobs.extend(whole.take());
                 group
                     .members
                     .extend(members.iter().map(|process| process.id));

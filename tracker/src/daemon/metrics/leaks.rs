@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::page::{Labels, Page, only};
-use super::{BATCH, Caller, Service, seconds};
+use super::{BATCH, Caller, Service, rest_after, seconds};
 use crate::daemon::leaks::{Judged, origin_kind};
 use crate::model::{BootTime, LeakState, OriginKind, Rights};
-use crate::source::{self, Usage};
+use crate::source::{self, Extent, Usage};
 
 /// With more processes in leaks than this, a reading serves later scrapes too: for
 /// [`REUSE_PER_PROCESS`] times their number. Each takes the whole plan of a reap.
@@ -33,6 +33,7 @@ const ORIGINS: [(OriginKind, &str); 6] = [
 struct Group {
     leaks: usize,
     processes: usize,
+    memory_bytes: u64,
     resident_bytes: u64,
     swap_bytes: u64,
     since: Option<BootTime>,
@@ -51,6 +52,7 @@ impl Group {
     fn add(&mut self, Judged { leak, .. }: &Judged, usage: &Usage) {
         self.leaks += 1;
         self.processes += leak.members.len();
+        self.memory_bytes += usage.memory_bytes;
         self.resident_bytes += usage.rss_bytes;
         self.swap_bytes += usage.swap_bytes;
         self.since = Some(self.since.map_or(leak.since, |since| since.min(leak.since)));
@@ -77,13 +79,14 @@ impl Leaks {
         );
         drop(tracking);
         let members = Vec::from_iter(judged.iter().flat_map(|one| &one.leak.members));
-        let mut readings = Vec::new();
+        let (mut readings, began) = (Vec::new(), source::now());
         for batch in members.chunks(BATCH) {
             readings.extend(
-                service
+                (service
                     .facts
-                    .usage_without_ports(batch.iter().copied())
-                    .await,
+                    .usage
+                    .read(Extent::default(), batch.iter().copied()))
+                .await,
             );
         }
         let (mut leaks, mut readings) = (Self::default(), readings.iter());
@@ -95,8 +98,10 @@ impl Leaks {
                 leaks.unjudged.add(one, &usage);
             }
         }
-        let until = source::now() + (REUSE_PER_PROCESS * read).min(LONGEST_REUSE);
-        leaks.valid = (read > ALWAYS_READ).then_some((caller.rights, until));
+        let by_number =
+            (REUSE_PER_PROCESS * read * u32::from(read > ALWAYS_READ)).min(LONGEST_REUSE);
+        let reuse = by_number.max(rest_after(source::now().since(began)));
+        leaks.valid = Some((caller.rights, source::now() + reuse));
         leaks
     }
 
@@ -134,6 +139,11 @@ impl Leaks {
             &|group| group.processes as f64,
         );
         gauge(
+            "tracker_leak_memory_bytes",
+            "Memory of those processes, with shared pages counted once",
+            &|group| group.memory_bytes as f64,
+        );
+        gauge(
             "tracker_leak_resident_bytes",
             "Resident memory of those processes",
             &|group| group.resident_bytes as f64,
@@ -150,7 +160,7 @@ impl Leaks {
         );
         let Group {
             processes,
-            resident_bytes,
+            memory_bytes,
             swap_bytes,
             ..
         } = self.unjudged;
@@ -161,8 +171,8 @@ impl Leaks {
         );
         page.gauge(
             "tracker_leak_unknown_owner_bytes",
-            "Resident memory and swap of those processes",
-            only((resident_bytes + swap_bytes) as f64),
+            "Memory and swap of those processes",
+            only((memory_bytes + swap_bytes) as f64),
         );
     }
 }

@@ -10,13 +10,13 @@ mod leaks;
 mod page;
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Mutex;
 
 use super::{Caller, Service};
 use crate::protocol::{MetricsParams, MetricsText, RpcError};
-use crate::source::{Tracking, platform};
+use crate::source::{Extent, Tracking, platform};
 use page::{Page, label, only};
 
 /// The processes that are read together, which bounds the memory that a scrape takes.
@@ -27,6 +27,18 @@ pub struct Metrics {
     pub activity: Arc<activity::Activity>,
     jobs: Mutex<jobs::Jobs>,
     leaks: Mutex<leaks::Leaks>,
+}
+
+/// A reading that took long, as those of large processes do, serves this many times as long.
+const REUSE_PER_READING: u32 = 100;
+const LONG_READING: Duration = Duration::from_millis(250);
+
+/// How long the scrapes after one that spent this long on memory sizes may do without.
+fn rest_after(reading: Duration) -> Duration {
+    match reading < LONG_READING {
+        true => Duration::ZERO,
+        false => (reading * REUSE_PER_READING).min(Duration::from_secs(300)),
+    }
 }
 
 fn seconds(nanos: u64) -> f64 {
@@ -46,7 +58,7 @@ impl Service {
         let may_see_activity = caller.is_root() || caller.uid() == Caller::this_process().uid();
         if is_daemon && may_see_activity && caller.rights.sandbox.is_none() {
             describe_events(&tracking, &mut page);
-            metrics.activity.describe(&mut page);
+            metrics.activity.describe(&self.config(), &mut page);
         }
         let own = tracking.index.by_pid(std::process::id()).cloned();
         drop(tracking);
@@ -58,7 +70,9 @@ impl Service {
             .describe(self, caller, &mut page)
             .await;
         (metrics.leaks.lock().await.describe(self, caller, &mut page)).await;
-        if is_daemon && let [Some(usage)] = &self.facts.usage_without_ports(own.iter()).await[..] {
+        if is_daemon
+            && let [Some(usage)] = &self.facts.usage.read(Extent::default(), own.iter()).await[..]
+        {
             let now = SystemTime::now()
                 .duration_since(UNIX_EPOCH)
                 .unwrap_or_default();

@@ -6,7 +6,8 @@ use tracker_common::ProcessId;
 
 use super::{Goal, Reap};
 use crate::model::{
-    BootTime, Doubt, Excuse, Left, Need, Nesting, Process, Reading, Reason, Verdict,
+    BootTime, Doubt, Excuse, Holding, Left, Leftover, Need, Nesting, Process, Reading, Reason,
+    Verdict,
 };
 use crate::reap::plan::Plan;
 use crate::reap::signals::MAX_LISTED;
@@ -42,6 +43,19 @@ impl Reap {
         for (id, reading) in ids.clone().zip(evidence.programs.all(ids)?) {
             if let Reading::Known(program) = reading {
                 (self.names.comms).insert(id.pid, program.details.comm.text().into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what cannot be told of the members once they have gone.
+    pub(super) fn portray(&mut self, plan: &Plan, evidence: &mut Evidence) -> Step<()> {
+        let members = plan.stop.iter().take(MAX_LISTED);
+        let ids = (members.map(|member| member.id)).filter(|_| self.request.leftovers > 0);
+        for (id, reading) in ids.clone().zip(evidence.portraits.all(ids)?) {
+            if let Reading::Known(portrait) = reading {
+                self.names.holdings.insert(id.pid, portrait.holding);
+                self.names.leftovers.extend(portrait.leftover.clone());
             }
         }
         Ok(())
@@ -150,7 +164,7 @@ impl Reap {
                 verdict.spared.push(Left::excused(named(member), excuse));
             }
         }
-        (verdict.names, verdict.nestings) = (names.comms, names.nestings);
+        names.add_to(&mut verdict);
         let outside = (snapshot.outside > 0).then(|| Left::outside(snapshot.outside));
         verdict.survivors.extend(outside);
         let undecided = plan.undecided.first().map(|(_, doubt)| doubt);
@@ -165,13 +179,19 @@ impl Reap {
 pub(super) struct Names {
     comms: BTreeMap<u32, String>,
     nestings: BTreeMap<u32, Nesting>,
+    holdings: BTreeMap<u32, Holding>,
+    leftovers: Vec<Leftover>,
 }
 
 impl Names {
     pub fn note(
         &mut self,
         Process {
-            id, comm, nesting, ..
+            id,
+            comm,
+            nesting,
+            uid,
+            ..
         }: &Process,
     ) {
         if self.comms.len() < MAX_NAMES && !comm.is_empty() {
@@ -180,5 +200,19 @@ impl Names {
         if self.nestings.len() < MAX_LISTED && nesting.depth() > 0 {
             self.nestings.insert(id.pid, nesting.clone());
         }
+        if self.holdings.len() < MAX_LISTED {
+            let (uid, memory_bytes) = (*uid, 0);
+            (self.holdings.entry(id.pid)).or_insert(Holding { uid, memory_bytes });
+        }
+    }
+
+    fn add_to(mut self, verdict: &mut Verdict) {
+        let stopped = verdict.stopped();
+        let is_a_survivor = |pid| verdict.survivors.iter().any(|left| left.pid == pid);
+        (self.leftovers).retain(|one| stopped.contains(&one.pid) || is_a_survivor(one.pid));
+        let freed = stopped.iter().filter_map(|pid| self.holdings.get(pid));
+        verdict.freed_bytes = freed.map(|holding| holding.memory_bytes).sum();
+        (verdict.names, verdict.nestings) = (self.comms, self.nestings);
+        (verdict.holdings, verdict.leftovers) = (self.holdings, self.leftovers);
     }
 }

@@ -167,6 +167,7 @@ impl Reap {
                         return Err(self.pause(now, evidence));
                     }
                     self.learn_names(&snapshot.plan, evidence)?;
+                    self.portray(&snapshot.plan, evidence)?;
                     self.backoff = Backoff::default();
                     match self.goal {
                         Goal::Stop => {

@@ -8,9 +8,7 @@ use tracker_common::{MarkId, ProcessId};
 use super::{Agenda, Due, RETRY, Readiness};
 use crate::config::{AutoReap, Config, Markers, Policy};
 use crate::index::{Index, OwnerState};
-use crate::model::{
-    BootTime, JobKey, Nesting, Process, Rights, Selector, SpareRule, Target, Trigger,
-};
+use crate::model::{BootTime, JobKey, Nesting, Process, Selector, SpareRule, Target, Trigger};
 use crate::reap::{Evidence, Options, ReapCondition, ReapRequest, Step, Survey, View};
 
 /// The least time between two passes over the jobs, unless one of them comes due.
@@ -90,8 +88,7 @@ impl Candidate {
             ReapReason::Aging(_) => (Trigger::MaxAge, ReapCondition::Always),
         };
         let options = Options {
-            // With the rights of the mark's user, or marking a process would be a way to kill it as root.
-            rights: Rights::of_user(if policy.as_root { 0 } else { mark.uid }),
+            rights: policy.rights_for(mark),
             grace: policy.grace,
             unattended: true,
             spare,

@@ -47,6 +47,13 @@ impl Accounts {
 }
 
 impl Probes {
+    /// What a job's exited members have used, and the time since which exits have been counted.
+    pub fn totals(&self, mark: MarkId) -> io::Result<(Totals, u64)> {
+        let accounts = &self.programs.accounts;
+        let totals = accounts.totals.get(&mark)?.unwrap_or_default();
+        Ok((totals, accounts.counted_since.only()?))
+    }
+
     /// Frees the totals of the jobs that an earlier daemon remembered, or whose events were lost.
     pub(super) fn close_stray_accounts(&mut self, index: &mut Index) -> io::Result<()> {
         let mut marks = Vec::new();

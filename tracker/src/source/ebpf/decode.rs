@@ -1,5 +1,8 @@
 //! From records on the ring to events of the index.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::complete::{Unfinished, doubt};
@@ -7,11 +10,15 @@ use super::inherit::inherit;
 use super::losses::Suspects;
 use crate::classify::origin::runs_a_command_line;
 use crate::config::Markers;
-use crate::index::{Comm, Event, Index, Process, Sighting};
-use crate::model::{BootTime, Details, Launch, Nesting};
+use crate::index::{Comm, Event, Index, Process, Sighting, TestName};
+use crate::model::{BootTime, Death, Details, Exit, Launch, Nesting, Sender, SentSignal};
 use tracker_common::{
-    Doubts, Entry, LaunchEvent, MarkEvent, MarkId, MarkRecord, NestEvent, ProcessEvent, kind,
+    Doubts, Entry, ExitDetails, LabelEvent, LaunchEvent, MarkEvent, MarkId, MarkRecord, NestEvent,
+    ProcessEvent, SignalEvent, kind,
 };
+
+/// From the report of an exit to the last thing that the process does.
+const LONGEST_EXIT: Duration = Duration::from_secs(10);
 
 pub fn apply(
     record: &[u8],
@@ -34,6 +41,23 @@ pub fn apply(
         let levels = event.levels.iter().take(event.depth as usize);
         let nesting = Nesting::new(levels.map(|&[namespace, pid]| (namespace, pid)));
         return index.apply(Event::Placed(event.id, nesting));
+    }
+    if read::<u32>(record) == kind::LABEL {
+        let event: LabelEvent = read(record);
+        let value = event.value.split(|&byte| byte == 0).take(1);
+        let parts = value.map(|value| (event.position, value));
+        if let Some(test) = TestName::new(BootTime::from_nanos(event.time), parts) {
+            index.apply(Event::Labelled(event.id, test));
+        }
+        return;
+    }
+    if read::<u32>(record) == kind::SIGNAL {
+        let event: SignalEvent = read(record);
+        // Each of our reaps notes its own signals, with the reason.
+        if event.sender_pid != std::process::id() {
+            index.apply(Event::Signalled(event.target, signal(&event, index)));
+        }
+        return;
     }
     if read::<u32>(record) == kind::MARK {
         let MarkEvent {
@@ -90,7 +114,7 @@ pub fn apply(
             Event::Exited {
                 id,
                 comm: Some(comm),
-                status: Some(status as i32),
+                exit: exit(status, bytemuck::cast(entry.marks[0])),
             }
         }
         kind::MOVE => Event::Moved {
@@ -101,6 +125,53 @@ pub fn apply(
         _ => return,
     };
     index.apply(event);
+}
+
+fn exit(status: u32, details: ExitDetails) -> Exit {
+    let is_told = details.time != 0;
+    Exit {
+        status: Some(status as i32),
+        at: is_told.then_some(BootTime::from_nanos(details.time)),
+        cpu: is_told.then_some(Duration::from_nanos(details.cpu_nanos)),
+        uid: is_told.then_some(details.uid),
+        is_oom_victim: details.is_oom_victim != 0,
+    }
+}
+
+fn signal(event: &SignalEvent, index: &Index) -> SentSignal {
+    let is_just_before = |at: BootTime| BootTime::from_nanos(event.time) <= at + LONGEST_EXIT;
+    let sender = |pid| {
+        let known = index.by_pid(pid).filter(|it| it.id.start <= event.time);
+        // One that signals on its way out, as a parent's death does, may have been reported gone.
+        let has_pid = |death: &Death| death.of.process.id.pid == pid;
+        let ended = || {
+            index
+                .deaths()
+                .latest(has_pid)
+                .filter(|it| is_just_before(it.at))
+        };
+        let unknown = || {
+            let entry = Entry {
+                pid,
+                start: event.time,
+                ..Entry::zeroed()
+            };
+            index.remember(Process::new(&entry, Comm::default()))
+        };
+        let mut sender = (known.map(|process| index.remember(process.clone())))
+            .or_else(|| Some(ended()?.of.clone()))
+            .unwrap_or_else(unknown);
+        sender.process.uid = event.sender_uid;
+        Sender::Process(Arc::new(sender))
+    };
+    SentSignal {
+        number: event.signal as i32,
+        at: BootTime::from_nanos(event.time),
+        sender: match event.sender_pid {
+            0 => Sender::Kernel,
+            pid => sender(pid),
+        },
+    }
 }
 
 fn launch(event: &LaunchEvent) -> Launch {

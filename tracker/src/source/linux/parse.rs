@@ -23,6 +23,10 @@ pub struct Stat {
     flags: u32,
     /// User and system time, in ticks.
     pub cpu_ticks: u64,
+    /// That of the children that it has collected.
+    pub collected_ticks: u64,
+    /// Any child has at least one page fault.
+    pub has_collected: bool,
     pub threads: u64,
     /// Nanoseconds since boot.
     pub start: u64,
@@ -52,6 +56,8 @@ impl Stat {
             terminal: fields[7].parse::<i32>().ok()?.cast_unsigned(),
             flags: fields[9].parse().ok()?,
             cpu_ticks: number(14)?.saturating_add(number(15)?),
+            collected_ticks: number(16)?.saturating_add(number(17)?),
+            has_collected: number(11)? != 0,
             threads: number(20)?,
             // Before the zero of a time namespace's clock, it wraps around.
             start: number(22)?

@@ -30,7 +30,7 @@ pub fn probe_host(
 
 /// Attaches probes that follow only this process's descendants, for as long as it runs.
 pub fn probe_descendants(table: Arc<Table>, config: &Config) -> Result<Tracking> {
-    // Nothing reads the ring while the command runs. The maps have the answer.
+    // If it overflows, the maps still have the answer.
     let limits = Limits {
         ring_bytes: 256 << 10,
         ..Limits::default()

@@ -1,4 +1,4 @@
-//! Memory, swap, CPU and ports. None of these reads takes the process's memory lock.
+//! Memory, swap, CPU, I/O and ports.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -9,10 +9,14 @@ use foldhash::HashMap;
 use super::network::{TCP_LISTEN, UDP_UNCONNECTED, inet_socket};
 use super::table::ProcessDirectory;
 use super::{Table, parse};
-use crate::source::Usage;
+use crate::model::Holding;
+use crate::source::{Io, Usage};
 use tracker_common::{NANOS_PER_TICK, ProcessId};
 
 const MAX_STATUS_BYTES: usize = 1 << 20;
+const MILLIS_PER_TICK: u64 = NANOS_PER_TICK / 1_000_000;
+/// Those of one process whose I/O is read.
+const MAX_THREADS: usize = 256;
 
 /// The port of each listening socket, by inode, read once for each network namespace.
 #[derive(Default)]
@@ -28,18 +32,64 @@ const TABLES: &[(&str, u8)] = &[
 const TCP_TABLES: &[(&str, u8)] = TABLES.split_at(2).0;
 
 impl Table {
-    /// Without the ports.
+    /// What takes none of the process's locks. One that is ending counts as gone.
     pub fn usage(&self, pid: u32) -> io::Result<(ProcessId, Usage)> {
-        self.read_running(pid, |stat, thread| {
+        let found = self.read_running(pid, |stat, thread| {
             let status = thread.read("status", MAX_STATUS_BYTES)?;
             let usage = Usage {
                 rss_bytes: bytes(&status, "VmRSS"),
                 swap_bytes: bytes(&status, "VmSwap"),
-                cpu_ms: stat.cpu_ticks.saturating_mul(NANOS_PER_TICK / 1_000_000),
+                cpu_ms: stat.cpu_ticks.saturating_mul(MILLIS_PER_TICK),
+                collected_cpu_ms: stat.collected_ticks.saturating_mul(MILLIS_PER_TICK),
                 ..Usage::default()
             };
-            Ok((ProcessId::new(pid, stat.start), usage))
+            let is_ending = stat.is_exiting() && thread.running().is_err();
+            Ok((!is_ending).then_some((ProcessId::new(pid, stat.start), usage)))
+        });
+        found?.ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    /// With the whole resident size, in one read where it can be.
+    pub fn holding(&self, pid: u32) -> io::Result<Holding> {
+        let status = self.process(pid)?.read("status", MAX_STATUS_BYTES)?;
+        let uids = parse::credentials(&status).ok_or(io::ErrorKind::InvalidData)?;
+        let memory_bytes = match bytes(&status, "VmRSS") {
+            // Its first thread has exited.
+            0 => self.usage(pid)?.1.rss_bytes,
+            resident => resident,
+        };
+        let uid = uids.real;
+        Ok(Holding { uid, memory_bytes })
+    }
+
+    /// It takes the process's memory lock, for a time that grows with its size.
+    pub fn proportional_bytes(&self, pid: u32) -> io::Result<u64> {
+        self.read_running(pid, |_, thread| {
+            match thread.read("smaps_rollup", MAX_STATUS_BYTES) {
+                // It has no memory, or no longer.
+                Err(error)
+                    if error.kind() == io::ErrorKind::NotFound && thread.link("exe").is_err() =>
+                {
+                    Ok(0)
+                }
+                sizes => Ok(bytes(&sizes?, "Pss")),
+            }
         })
+    }
+
+    /// Its own, and that with the children that it has collected. The kernel gives only their sum
+    /// and each live thread's part.
+    pub fn io(&self, pid: u32) -> io::Result<(Io, Io)> {
+        let process = self.process(pid)?;
+        let family = process.parse("io", io_counts)?;
+        if !process.stat()?.has_collected {
+            return Ok((family, family));
+        }
+        let mut own = Io::default();
+        for thread in process.list("task")?.into_iter().take(MAX_THREADS) {
+            own += (process.parse(&format!("task/{thread}/io"), io_counts)).unwrap_or_default();
+        }
+        Ok((own, family))
     }
 
     /// Every port that the process listens on.
@@ -59,6 +109,14 @@ impl Table {
         let on_the_port = sockets.into_iter().filter(|&(_, own)| own == port);
         Ok(on_the_port.map(|(inode, _)| inode).collect())
     }
+}
+
+fn io_counts(text: &[u8]) -> Option<Io> {
+    let count = |name| parse::status_field(text, name)?.parse().ok();
+    Some(Io {
+        read_bytes: count("read_bytes")?,
+        written_bytes: count("write_bytes")?,
+    })
 }
 
 /// A kernel thread has no such line.

@@ -5,7 +5,8 @@ use std::io;
 use super::Kernel;
 use super::socket::Socket;
 use super::table::Table;
-use crate::source::Usage;
+use crate::model::Holding;
+use crate::source::{Io, Usage};
 use tracker_common::ProcessId;
 
 /// Each descriptor tells its own, so there is nothing to share between processes.
@@ -33,6 +34,23 @@ impl<K: Kernel> Table<K> {
         let sockets = self.sockets(pid)?;
         let mut tcp = sockets.iter().filter(|socket| socket.as_tcp(0).is_some());
         Ok(tcp.any(|socket| socket.listening_port() == Some(port)))
+    }
+
+    pub fn holding(&self, pid: u32) -> io::Result<Holding> {
+        Ok(Holding {
+            uid: self.credentials(pid)?.real,
+            memory_bytes: self.usage(pid)?.1.rss_bytes,
+        })
+    }
+
+    /// The footprint leaves out the pages of files, and those that another process is charged for.
+    pub fn proportional_bytes(&self, pid: u32) -> io::Result<u64> {
+        let used = self.resources(pid)?;
+        Ok(used.footprint_bytes.min(used.resident_bytes))
+    }
+
+    pub fn io(&self, _: u32) -> io::Result<(Io, Io)> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     /// Every port that the process listens on.

@@ -241,6 +241,9 @@ impl Scanner {
                 Process::new(&entry, observation.comm),
                 Sighting::Snapshot,
             ));
+            if let Some(test) = observation.test(&self.observer.markers) {
+                index.apply(Event::Labelled(id, test));
+            }
         }
     }
 }

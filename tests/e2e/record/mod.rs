@@ -1,0 +1,61 @@
+//! A job's record: what it used and left, how its processes ended, and its limits.
+
+mod deaths;
+mod history;
+mod leftovers;
+mod limits;
+mod policies;
+mod totals;
+mod trace;
+
+use tracker_tests::*;
+
+pub const MIB: u64 = 1 << 20;
+const BUILD_TOOLS: [Need; 2] = [Need::Program("make"), Need::Program("cc")];
+
+pub fn tests(suite: &mut Suite) {
+    deaths::tests(suite);
+    history::tests(suite);
+    leftovers::tests(suite);
+    limits::tests(suite);
+    policies::tests(suite);
+    totals::tests(suite);
+    trace::tests(suite);
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> u64 {
+    value
+        .as_u64()
+        .unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+#[track_caller]
+fn text(value: &Value) -> &str {
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is no text"))
+}
+
+#[track_caller]
+fn read_json(file: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+}
+
+/// A project of so many C files, which `make` compiles and links.
+fn write_project(files: usize) {
+    let objects = String::from_iter((0..files).map(|file| format!("part{file}.o ")));
+    let rules = format!("program: {objects}\n\tcc -shared -o $@ $^\n%.o: %.c\n\tcc -O2 -c $<\n");
+    write_file("Makefile", rules);
+    for file in 0..files {
+        let function = |line| {
+            format!(
+                "int f{file}_{line}(int n) {{ int s = 0; while (n--) s += n * {line} % 7; return s; }}\n"
+            )
+        };
+        write_file(
+            &format!("part{file}.c"),
+            String::from_iter((0..20).map(function)),
+        );
+    }
+}
