@@ -3,7 +3,7 @@
 //! The standard library is built from the source that the probes need anyway, so there is no
 //! target to install. Nothing is linked.
 
-use std::path::Path;
+use std::process::Command;
 use std::thread;
 
 use anyhow::Result;
@@ -37,28 +37,33 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let library = build_ebpf::library_source()?;
     if options.macos_only {
-        return check(&MACOS, &library);
+        return check(&MACOS);
     }
     // Building a standard library keeps only one core busy.
     thread::scope(|scope| {
-        let elsewhere = scope.spawn(|| check(&ELSEWHERE, &library));
-        check(&MACOS, &library).and(elsewhere.join().expect("the check does not panic"))
+        let elsewhere = scope.spawn(|| check(&ELSEWHERE));
+        check(&MACOS).and(elsewhere.join().expect("the check does not panic"))
     })
 }
 
+/// Lets a stable cargo take `-Zbuild-std`, and tells it where the source is.
+pub fn allow_building_std(cargo: &mut Command) -> Result<()> {
+    cargo.env("RUSTC_BOOTSTRAP", "1");
+    cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", build_ebpf::library_source()?);
+    Ok(())
+}
+
 /// Clippy is `cargo check` with more lints.
-fn check(group: &Group, library: &Path) -> Result<()> {
+fn check(group: &Group) -> Result<()> {
     let mut cargo = shell::cargo();
     cargo
         .args(["clippy", "--quiet", "--locked", "--package", "tracker"])
         .args(group.targets.iter().flat_map(|target| ["--target", target]))
         .args(group.arguments)
         .arg(format!("--target-dir=target/cross/{}", group.name))
-        .args(["--", "-D", "warnings"])
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
+        .args(["--", "-D", "warnings"]);
+    allow_building_std(&mut cargo)?;
     shell::run(&mut cargo)?;
     eprintln!("checked {}", group.targets.join(" and "));
     Ok(())

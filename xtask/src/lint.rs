@@ -1,14 +1,14 @@
 //! `cargo xtask lint`: the usual linters and type checkers, for what is not Rust.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
-use crate::debian;
 use crate::install::Installer;
 use crate::shell::{self, command};
+use crate::{debian, tools};
 
 const PYTHON_TOOLS: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 const NODE_TOOLS: &[&str] = &[
@@ -18,6 +18,7 @@ const NODE_TOOLS: &[&str] = &[
     "typescript@5.9.3",
     "@types/node@20.19.0",
 ];
+const ACTIONLINT_VERSION: &str = "1.7.12";
 const ESLINT_CONFIG: &str = r#"
 import js from "@eslint/js";
 import globals from "globals";
@@ -29,17 +30,19 @@ enum Language {
     Python,
     JavaScript,
     Shell,
+    Workflow,
 }
 
 pub fn run() -> Result<()> {
     debian::install(debian::FOR_LINT)?;
     let tracked = shell::read(command("git").args(["ls-files", "-z"]))?;
-    let installer = Installer {
-        root: &shell::root().join("target/linters"),
-        home: &env::var_os("HOME").unwrap_or_default(),
-    };
     let mut clean = true;
-    for language in [Language::Python, Language::JavaScript, Language::Shell] {
+    for language in [
+        Language::Python,
+        Language::JavaScript,
+        Language::Shell,
+        Language::Workflow,
+    ] {
         let files = tracked.split_terminator('\0');
         let files: Vec<_> = files
             .filter(|file| language_of(file) == Some(language))
@@ -47,9 +50,11 @@ pub fn run() -> Result<()> {
         eprintln!("== {language:?}: {} files", files.len());
         let result = match language {
             _ if files.is_empty() => Ok(()),
-            Language::Python => python(&installer, &files),
-            Language::JavaScript => javascript(&installer, &files),
+            Language::Python => tools::with_installer(|it| python(it, &files)),
+            Language::JavaScript => tools::with_installer(|it| javascript(it, &files)),
             Language::Shell => shell::run(command("shellcheck").args(&files)),
+            Language::Workflow => tools::on_path_or_from_conda("actionlint", ACTIONLINT_VERSION)
+                .and_then(|actionlint| shell::run(command(actionlint).args(&files))),
         };
         clean &= result.inspect_err(|error| eprintln!("{error:#}")).is_ok();
     }
@@ -66,6 +71,7 @@ fn language_of(file: &str) -> Option<Language> {
         Some("py") => return Some(Language::Python),
         Some("js" | "mjs" | "cjs") => return Some(Language::JavaScript),
         Some("sh" | "bash") => return Some(Language::Shell),
+        Some("yml") if file.starts_with(".github/workflows/") => return Some(Language::Workflow),
         _ => {}
     }
     let reader = BufReader::new(fs::File::open(shell::root().join(file)).ok()?);

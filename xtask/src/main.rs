@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help`.
 
+mod architecture;
 mod assistants;
 mod bench;
 mod build_ebpf;
@@ -19,6 +20,7 @@ mod shell;
 mod simulate;
 mod soak;
 mod test;
+mod tools;
 mod vm;
 
 use std::process::ExitCode;
@@ -42,13 +44,15 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Check and lint the build for macOS, Windows and FreeBSD
     Cross(cross::Options),
-    /// Lint the Python, JavaScript and shell files that git tracks
+    /// Lint the Python, JavaScript and shell files that git tracks, and the workflows
     Lint,
     /// Measure a release build beside its peers
     Bench(bench::Options),
-    /// Build a .deb and a tarball, of a statically linked binary, in target/dist
+    /// Build the .deb, .rpm, tarball and wheel, for x86-64 and arm64, in target/dist
     Package(package::Options),
-    /// Install, use, upgrade and remove the .deb under systemd, in a VM
+    /// Print the licences of all that is linked into the binary
+    Notices(package::notices::Options),
+    /// Lint the packages, try the wheel, and take the .deb and .rpm through their lives in a VM
     CheckPackage(package::check::Options),
     /// Install the last commit from git and from its packages, and test each binary
     CheckInstall(check_install::Options),
@@ -70,6 +74,7 @@ fn main() -> ExitCode {
         Task::Cross(options) => cross::run(&options),
         Task::Lint => lint::run(),
         Task::Package(options) => package::run(&options),
+        Task::Notices(options) => package::notices::run(&options),
         Task::CheckPackage(options) => package::check::run(&options),
         Task::CheckInstall(options) => check_install::run(options),
         Task::CheckAssistants(options) => assistants::run(&options),

@@ -116,7 +116,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     tree::check_host()?;
     debian::install(&[machine::PROGRAMS, GUEST_PROGRAMS, HOST_PROGRAMS].concat())?;
-    let kernel = Kernel::fetch(options.kernel)?;
+    let kernel = Kernel::fetch_native(options.kernel)?;
     let policies = chosen_or_all(&options.policy).iter();
     let policies = policies.map(|policy| policy.name_and_config());
     let work = tempfile::tempdir_in(vm::cache())?;

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs, uses, upgrades and removes the package. Runs as root in a throwaway VM.
+# Installs, uses, upgrades and removes the .deb and the .rpm. Runs as root in a throwaway VM.
 set -Eeuo pipefail
 trap 'echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl -u tracker -n 30 --no-pager' ERR
 
@@ -172,5 +172,54 @@ dpkg --purge process-tracker
 eventually none_attached
 [[ ! -e /etc/tracker && ! -e /var/lib/tracker ]]
 [[ ! -L /etc/systemd/system/multi-user.target.wants/tracker.service ]]
+
+# upgrades_under_a_job COMMAND...: the job, a keep, a pending reap and the history all outlast it.
+upgrades_under_a_job() {
+    local daemon hidden kept awaited
+    leak TRACKER_JOB=past
+    reaps TRACKER_JOB=past "$leaked" lineage
+    leak TRACKER_JOB=running env -i
+    hidden=$leaked
+    leak TRACKER_JOB=running env TRACKER_KEEP=1 env -i
+    kept=$leaked
+    leak TRACKER_JOB=pending env -i
+    sleep 3600 &
+    awaited=$!
+    holds '.outcome == "pending"' tracker reap --json --marker TRACKER_JOB=pending --when-exits "$awaited"
+    daemon=$(property MainPID)
+
+    "$@"
+    daemon_replaced "$daemon"
+    (($(attached) == probes))
+    holds 'any(.reaps[]; .marker.value == "past")' tracker history --json
+    reaps TRACKER_JOB=running "$hidden" lineage
+    is_live "$kept"
+    is_live "$leaked"
+    kill "$awaited" "$kept"
+    eventually not is_live "$leaked"
+}
+
+step "upgrade from the .deb of release 0.1.0"
+dpkg -i released.deb
+if [[ $(property StatusText) == "source ebpf" ]]; then
+    upgrades_under_a_job dpkg -i new.deb
+else
+    echo "NOT CHECKED under a job: the probes of that release do not load on this kernel"
+    dpkg -i new.deb
+    [[ $(property StatusText) == "source ebpf" ]]
+fi
+dpkg --purge process-tracker
+eventually none_attached
+
+step "install, upgrade and remove the .rpm"
+# Debian's rpm knows of no installed package, not even of the one with /bin/sh.
+rpm --install --force-debian --nodeps old.rpm
+systemctl is-enabled --quiet tracker
+rpm --verify --nodeps process-tracker
+upgrades_under_a_job rpm --upgrade --force-debian --nodeps new.rpm
+rpm --erase --force-debian process-tracker
+not systemctl is-active --quiet tracker
+eventually none_attached
+[[ ! -e $pins && ! -e /usr/bin/tracker && ! -L /etc/systemd/system/multi-user.target.wants/tracker.service ]]
 
 step "passed"

@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::kernel::Kernel;
+use crate::architecture::Architecture;
 use crate::debian::Program;
 use crate::shell::{self, command};
 
@@ -24,9 +25,15 @@ pub const PROGRAMS: &[Program] = &[
     (MKE2FS, "e2fsprogs"),
     ("qemu-system-x86_64", "qemu-system-x86"),
 ];
+pub const ARM64_EMULATOR: Program = ("qemu-system-aarch64", "qemu-system-arm");
 
-/// qemu's default, which has only the first x86-64 instructions.
-pub const PLAIN_CPU: &str = "qemu64";
+/// A model that has only the architecture's first instructions.
+pub fn plain_cpu(architecture: Architecture) -> &'static str {
+    match architecture {
+        Architecture::X86_64 => "qemu64",
+        Architecture::Arm64 => "cortex-a57",
+    }
+}
 
 const CONSOLE_LINES_SHOWN: usize = 40;
 /// Debian's cloud kernels have NVMe and ext4 built in, so no initramfs is needed.
@@ -54,15 +61,29 @@ impl Machine<'_> {
     /// Shows and returns the lines that the guest's task prints. Fails unless it reports success.
     pub fn run(&self) -> Result<Vec<String>> {
         let logs = tempfile::tempdir()?;
+        let architecture = self.kernel.architecture;
+        let (board, port) = match architecture {
+            Architecture::X86_64 => ("pc", "isa-serial"),
+            Architecture::Arm64 => ("virt", "pci-serial"),
+        };
+        let ports = [
+            ("console", "file,path=console"),
+            ("output", "stdio"),
+            ("status", "file,path=status"),
+        ];
+        let ports = ports.map(|(id, backend)| {
+            let (ours, guests) = (format!("{backend},id={id}"), format!("{port},chardev={id}"));
+            ["-chardev".into(), ours, "-device".into(), guests]
+        });
         let mut qemu = command("timeout");
         qemu.args(["--foreground", &self.time_limit.as_secs().to_string()])
-            .arg("qemu-system-x86_64")
+            .arg(format!("qemu-system-{}", architecture.machine()))
             // With a thread for each CPU, switching a tracepoint on or off can panic the guest.
             .args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "3G"])
-            .args(["-cpu", self.cpu])
+            .args(["-machine", board, "-cpu", self.cpu])
             .args(["-nodefaults", "-no-reboot", "-nic", "none"])
-            .args(["-display", "none", "-serial", "file:console"])
-            .args(["-serial", "stdio", "-serial", "file:status", "-kernel"])
+            .args(ports.as_flattened())
+            .args(["-display", "none", "-kernel"])
             .arg(&self.kernel.image)
             .args([
                 "-append",

@@ -1,5 +1,6 @@
 //! `cargo xtask vm`: the end-to-end tests that load the probes, on other kernels.
 
+mod archive;
 pub mod kernel;
 pub mod machine;
 pub mod systemd;
@@ -10,19 +11,27 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 
 use self::kernel::{Kernel, Series};
 use self::machine::Machine;
 use self::tree::Tree;
+use crate::architecture::Architecture;
 use crate::debian::{self, Program};
 use crate::shell::{self, command};
+
+/// The release of Debian that the guests are made of.
+const SUITE: &str = "bookworm";
 
 /// One test of each thing that the probes ask of a kernel.
 const QUICK: &[&str] = &[
     "daemon::pinned_probes_follow_lineage_while_the_daemon_is_down",
     "escapes::reap_stops::cleared_environment::ebpf",
     "escapes::reap_stops::leader_thread_exits::ebpf",
+    "kernels::a_command_inherits_no_lifted_memory_limit",
+    "kernels::only_lockdown_drops_probes_and_lineage_holds",
     "limits::a_mark_deep_in_a_large_environment::ebpf",
+    "preexisting::a_new_marker_is_inherited_with_its_keeps",
     "sandboxes::commands::events_name_even_the_shortest_process",
     "traps::follows_cgroups::ebpf",
     "traps::reads_a_rewritten_title::ebpf",
@@ -56,6 +65,9 @@ pub struct Options {
     /// When the kernel preempts its own code. `lazy` needs Linux 7 [default: the kernel's own]
     #[arg(long, value_parser = ["lazy", "full"])]
     preempt: Option<String>,
+    /// Boot with `lockdown=confidentiality`, which forbids the probes that only inform
+    #[arg(long)]
+    lockdown: bool,
     /// Run the long tests at full length, and show what each test prints
     #[arg(long)]
     long: bool,
@@ -85,9 +97,17 @@ pub fn tracker() -> Result<PathBuf> {
 pub fn run(options: &Options) -> Result<()> {
     tree::check_host()?;
     debian::install(&[machine::PROGRAMS, GUEST_PROGRAMS].concat())?;
-    let binaries = build()?;
     let mut failed = Vec::new();
-    for series in options.kernel.map_or(Series::ALL.into(), |one| vec![one]) {
+    let chosen = options.kernel.as_ref().map(std::slice::from_ref);
+    ensure!(
+        chosen.is_some() || env::var_os("TRACKER_BIN").is_none(),
+        "TRACKER_BIN is for one processor, so it needs --kernel"
+    );
+    for &series in chosen.unwrap_or(Series::value_variants()) {
+        if series.architecture() == Architecture::Arm64 {
+            debian::install(&[machine::ARM64_EMULATOR])?;
+        }
+        let binaries = build(series.architecture())?;
         let began = Instant::now();
         let kernel = Kernel::fetch(series)?;
         eprintln!("== Linux {}", kernel.release);
@@ -101,12 +121,13 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// The test binary, and the two that it runs.
-fn build() -> Result<Vec<(&'static str, PathBuf)>> {
-    let mut cargo = shell::cargo();
-    cargo.args(["build", "--locked", "--workspace", "--bins", "--test=e2e"]);
-    let built = shell::executables(cargo.arg(shell::CARGO_JSON))?;
+fn build(architecture: Architecture) -> Result<Vec<(&'static str, PathBuf)>> {
+    let chosen = env::var_os("TRACKER_BIN");
+    let mut cargo = architecture.cargo("build")?;
+    cargo.args(["--workspace", "--bin=fixture", "--test=e2e"]);
+    let built = shell::executables(cargo.args(chosen.is_none().then_some("--bin=tracker")))?;
     let find = |name| {
-        let chosen = env::var_os("TRACKER_BIN").filter(|_| name == "tracker");
+        let chosen = chosen.clone().filter(|_| name == "tracker");
         let path = chosen.map(PathBuf::from).or(built.get(name).cloned());
         Ok((
             name,
@@ -122,7 +143,7 @@ fn build() -> Result<Vec<(&'static str, PathBuf)>> {
 /// Returns how many tests passed.
 fn test(kernel: &Kernel, binaries: &[(&str, PathBuf)], options: &Options) -> Result<usize> {
     let work = tempfile::tempdir_in(cache())?;
-    let tree = Tree::new(work.path().join("root"))?;
+    let tree = Tree::for_processor(work.path().join("root"), kernel.architecture)?;
     add_system(&tree, kernel)?;
     for (name, binary) in binaries {
         tree.add_stripped(name, binary)?;
@@ -143,12 +164,13 @@ fn test(kernel: &Kernel, binaries: &[(&str, PathBuf)], options: &Options) -> Res
             .iter()
             .map(|mode| format!(" preempt={mode}")),
     );
+    boot_arguments.extend(options.lockdown.then_some(" lockdown=confidentiality"));
     boot_arguments.extend(options.long.then_some(" TRACKER_TEST_LONG=1"));
     let slowdown = env::var("TRACKER_TEST_SLOWDOWN");
     boot_arguments.extend(slowdown.map(|factor| format!(" TRACKER_TEST_SLOWDOWN={factor}")));
     let output = Machine {
         kernel,
-        cpu: machine::PLAIN_CPU,
+        cpu: machine::plain_cpu(kernel.architecture),
         disk: &disk,
         boot_arguments: &boot_arguments,
         time_limit: match options.quick {
@@ -169,8 +191,10 @@ fn test(kernel: &Kernel, binaries: &[(&str, PathBuf)], options: &Options) -> Res
 
 fn add_system(tree: &Tree, kernel: &Kernel) -> Result<()> {
     tree.add_system(GUEST_PROGRAMS, include_str!("tests.sh"))?;
-    tree.add_path(FAKETIME_LIBRARY)?;
-    tree.add_libraries_of(Path::new(FAKETIME_LIBRARY))?;
+    if kernel.architecture.is_ours() {
+        tree.add_path(FAKETIME_LIBRARY)?;
+        tree.add_libraries_of(Path::new(FAKETIME_LIBRARY))?;
+    }
     kernel.copy_modules(&tree.path("/modules"))
 }
 

@@ -4,16 +4,16 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tempfile::TempDir;
 
+use super::SUITE;
 use super::kernel::{Kernel, Series};
 use super::machine::{self, Machine};
 use crate::debian::{self, Program};
 use crate::shell::{self, command};
 
 const PROGRAMS: &[Program] = &[("fakeroot", "fakeroot"), ("mmdebstrap", "mmdebstrap")];
-const SUITE: &str = "bookworm";
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 const UNIT: &str = "\
@@ -39,7 +39,7 @@ impl Guest {
     pub fn new(series: Series, packages: &[&str]) -> Result<Self> {
         debian::install(&[machine::PROGRAMS, PROGRAMS].concat())?;
         Ok(Self {
-            kernel: Kernel::fetch(series)?,
+            kernel: Kernel::fetch_native(series)?,
             system: debian_system(packages)?,
             work: tempfile::tempdir_in(super::cache())?,
         })
@@ -79,7 +79,7 @@ impl Guest {
         eprintln!("== Linux {}", self.kernel.release);
         let machine = Machine {
             kernel: &self.kernel,
-            cpu: machine::PLAIN_CPU,
+            cpu: machine::plain_cpu(self.kernel.architecture),
             disk: &disk,
             // With no udev, the console's device would never be found.
             boot_arguments: "init=/lib/systemd/systemd systemd.unit=check.service \
@@ -97,18 +97,14 @@ fn debian_system(packages: &[&str]) -> Result<PathBuf> {
     if archive.exists() {
         return Ok(archive);
     }
-    let mut apt = command("apt-get");
-    apt.args(["indextargets", "--format=$(REPO_URI)", "Origin: Debian"]);
-    let mirrors = shell::read(apt.arg(format!("Codename: {SUITE}")))?;
-    let mirror = mirrors.lines().next();
-    let mirror = mirror.with_context(|| format!("apt has no source for {SUITE}"))?;
+    let mirror = super::archive::mirror()?;
 
     eprintln!("installing Debian {SUITE} for the guest");
     let partial = archive.with_extension("partial");
     let mut bootstrap = shell::as_root("mmdebstrap");
     bootstrap.args(["--quiet", "--variant=essential"]);
     bootstrap.arg(format!("--include={}", packages.join(",")));
-    bootstrap.args(["--format=tar", SUITE, "-", mirror]);
+    bootstrap.args(["--format=tar", SUITE, "-", &mirror]);
     shell::read(bootstrap.stdout(fs::File::create(&partial)?))?;
     fs::rename(partial, &archive)?;
     Ok(archive)
