@@ -16,11 +16,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Install the oldest supported Rust
-        run: |
-          version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
-          rustup toolchain install "$version" --profile minimal --component clippy
-          rustup default "$version"
+      - uses: ./.github/actions/rust
       - run: cargo clippy --locked --package tracker --all-targets -- -D warnings
       - name: Test as a user
         run: cargo test --locked --package tracker
