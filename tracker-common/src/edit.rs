@@ -21,8 +21,8 @@ pub struct Edit {
     /// What the share of the user of `mark` gets back.
     pub records: i64,
     pub doubts: Doubts,
-    /// Working memory: whether a probe holds the value.
-    pub is_held: u32,
+    /// What the program last returned. Linux 5.10 drops that if a signal is pending.
+    pub outcome: u32,
 }
 
 pub mod action {

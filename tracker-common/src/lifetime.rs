@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{FOREVER, repeat, word_at};
 
 /// Bytes that a value may have, with its NUL. No duration this short overflows.
-const MAX_BYTES: u32 = 16;
+const MAX_BYTES: usize = 16;
 
 /// The parser's state, which the verifier wants in map memory.
 #[repr(C)]
@@ -42,8 +42,8 @@ impl LifetimeParser {
         }
         *self = Self::zeroed();
         self.lifetime = FOREVER;
-        repeat(MAX_BYTES, |at| {
-            self.step(word_at(text, at % MAX_BYTES as usize))
+        repeat::<MAX_BYTES>(MAX_BYTES as u32, |at| {
+            self.step(word_at(text, at % MAX_BYTES))
         });
         self.lifetime
     }

@@ -1,7 +1,8 @@
 //! What an exec does to a process's marks. The probes and the scanner both run this code.
 //!
 //! For one exec: [`Exec::begin`], then [`Exec::examine`] for each entry of the environment in
-//! order, then [`Exec::finish`].
+//! order, then [`Exec::finish`]. The probes call the parts of those two, since how they may loop
+//! depends on the kernel.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -56,22 +57,43 @@ impl Exec {
 
     #[inline(always)]
     pub fn examine(&mut self, rules: &Rules, head: &Head, entry: &mut Entry) -> Found {
-        (self.matched, self.label) = (u32::MAX, 0);
-        repeat(rules.pattern_count, |index| {
-            let pattern = &rules.patterns[index % MAX_PATTERNS];
-            if !pattern.matches(head) {
-                return true;
-            }
-            if pattern.role == role::MARKER_KEEP {
-                // Several markers may share a keep entry.
-                self.kept_markers |= 1 << (pattern.marker % 64);
-            } else if pattern.role == role::LABEL {
-                self.label = index as u64 + 1;
-            } else {
-                self.matched = index as u32;
-            }
+        self.try_patterns(rules, head);
+        self.apply_match(rules, head, entry)
+    }
+
+    #[inline(always)]
+    pub fn try_patterns(&mut self, rules: &Rules, head: &Head) {
+        self.begin_entry();
+        repeat::<MAX_PATTERNS>(rules.pattern_count, |index| {
+            self.try_pattern(rules, head, index);
             true
         });
+    }
+
+    #[inline(always)]
+    pub fn begin_entry(&mut self) {
+        (self.matched, self.label) = (u32::MAX, 0);
+    }
+
+    #[inline(always)]
+    pub fn try_pattern(&mut self, rules: &Rules, head: &Head, index: usize) {
+        let pattern = &rules.patterns[index % MAX_PATTERNS];
+        if !pattern.matches(head) {
+            return;
+        }
+        if pattern.role == role::MARKER_KEEP {
+            // Several markers may share a keep entry.
+            self.kept_markers |= 1 << (pattern.marker % 64);
+        } else if pattern.role == role::LABEL {
+            self.label = index as u64 + 1;
+        } else {
+            self.matched = index as u32;
+        }
+    }
+
+    /// Once every pattern has been tried.
+    #[inline(always)]
+    pub fn apply_match(&mut self, rules: &Rules, head: &Head, entry: &mut Entry) -> Found {
         if self.matched == u32::MAX {
             return Found::Nothing;
         }
@@ -140,14 +162,35 @@ impl Exec {
     /// exec in nanoseconds since boot, and is only called for a new lifetime.
     #[inline(always)]
     pub fn finish(&mut self, rules: &Rules, entry: &mut Entry, now: impl FnOnce() -> u64) {
-        if self.kept_markers != 0 {
-            repeat(rules.marker_count, |index| {
-                if self.kept_markers >> (index % 64) & 1 != 0 {
-                    self.keep_from(rules.markers[index % MAX_MARKERS].tag, entry);
-                }
+        self.apply_marker_keeps(rules, entry);
+        self.apply_other_keeps(entry, now);
+    }
+
+    #[inline(always)]
+    pub fn has_marker_keeps(&self) -> bool {
+        self.kept_markers != 0
+    }
+
+    #[inline(always)]
+    pub fn apply_marker_keeps(&mut self, rules: &Rules, entry: &mut Entry) {
+        if self.has_marker_keeps() {
+            repeat::<MAX_MARKERS>(rules.marker_count, |index| {
+                self.apply_marker_keep(rules, entry, index);
                 true
             });
         }
+    }
+
+    #[inline(always)]
+    pub fn apply_marker_keep(&mut self, rules: &Rules, entry: &mut Entry, index: usize) {
+        if self.kept_markers >> (index % 64) & 1 != 0 {
+            self.keep_from(rules.markers[index % MAX_MARKERS].tag, entry);
+        }
+    }
+
+    /// After those of the markers.
+    #[inline(always)]
+    pub fn apply_other_keeps(&mut self, entry: &mut Entry, now: impl FnOnce() -> u64) {
         if self.has_kept != 0 {
             entry.note_kept_from(self.kept_from);
         }

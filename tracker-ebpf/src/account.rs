@@ -71,7 +71,7 @@ pub fn count_exit(scratch: &mut Scratch, leader: Task, marks: u32) -> Option<()>
     black_box(());
     (place.counted, place.leader_nanos) = (scratch.used, leader.used().cpu_nanos);
     place.mark_count = marks.into();
-    repeat(marks, |index| {
+    repeat::<MAX_NESTED_MARKS>(marks, |index| {
         let mark = &scratch.event.entry.marks[index % MAX_NESTED_MARKS].mark;
         place.marks[index % MAX_NESTED_MARKS] = *mark;
         // A user's share of the records is their share of the totals too.
@@ -91,7 +91,10 @@ fn count(mark: &MarkId, used: &Totals) {
         add(&mut totals.cpu_nanos, used.cpu_nanos);
         add(&mut totals.read_bytes, used.read_bytes);
         add(&mut totals.written_bytes, used.written_bytes);
-        add(&mut totals.processes, used.processes);
+        // The compiler would turn an add of 0 into an instruction that Linux 5.10 lacks.
+        if used.processes != 0 {
+            add(&mut totals.processes, used.processes);
+        }
     }
 }
 
@@ -116,7 +119,7 @@ fn count_the_rest(task: Task) -> Option<()> {
     };
     (*black_box(&place.start) == task.start()).then_some(())?;
     place.start = 0;
-    repeat(place.mark_count as u32, |index| {
+    repeat::<MAX_NESTED_MARKS>(place.mark_count as u32, |index| {
         count(&place.marks[index % MAX_NESTED_MARKS], &rest);
         true
     });

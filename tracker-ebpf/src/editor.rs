@@ -11,29 +11,30 @@ use crate::marks::add_doubts;
 #[map]
 static EDIT: Array<Edit> = Array::with_max_entries(1, 0);
 
-// Not aya's `raw_tracepoint`, which drops the result.
+// Not aya's `raw_tracepoint`, which drops the result. Before 6.1, a program of that type that uses
+// our kind of hash map makes the kernel warn, which some hosts turn into a panic.
 #[unsafe(no_mangle)]
-#[unsafe(link_section = "raw_tp")]
+#[cfg_attr(not(feature = "older-kernels"), unsafe(link_section = "raw_tp"))]
+#[cfg_attr(feature = "older-kernels", unsafe(link_section = "socket"))]
 fn edit(_context: *mut core::ffi::c_void) -> u32 {
     let Some(edit) = value(&EDIT, 0) else {
         return edited::FAILED;
     };
-    let (entry, mark, is_held) = (&edit.entry, &edit.mark, &mut edit.is_held);
+    let (entry, mark) = (&edit.entry, &edit.mark);
     let outcome = match edit.action {
-        action::AMEND_ENTRY => {
-            exclusively(entry.pid, is_held, || amend_entry(entry, edit.execs_before))
-        }
-        action::DELETE_ENTRY => exclusively(entry.pid, is_held, || delete_entry(entry)),
+        action::AMEND_ENTRY => exclusively(entry.pid, || amend_entry(entry, edit.execs_before)),
+        action::DELETE_ENTRY => exclusively(entry.pid, || delete_entry(entry)),
         // Only the daemon deletes a record, and each doubt has its own byte.
         action::ADD_DOUBTS => Some(get(&MARKS, mark).map_or(edited::OUTDATED, |record| {
             add_doubts(record, edit.doubts);
             edited::DONE
         })),
-        action::DELETE_RECORD => exclusively(mark_key(mark), is_held, || delete_record(mark)),
-        action::REFUND => Some(refund(mark.uid, edit.records, is_held)),
+        action::DELETE_RECORD => exclusively(mark_key(mark), || delete_record(mark)),
+        action::REFUND => Some(refund(mark.uid, edit.records)),
         _ => Some(edited::FAILED),
     };
-    outcome.unwrap_or(edited::BUSY)
+    edit.outcome = outcome.unwrap_or(edited::BUSY);
+    edit.outcome
 }
 
 #[inline(always)]
@@ -71,7 +72,7 @@ fn delete_record(mark: &MarkId) -> u32 {
 }
 
 #[inline(always)]
-fn refund(uid: u32, records: i64, is_held: &mut u32) -> u32 {
+fn refund(uid: u32, records: i64) -> u32 {
     let Some(refunded) = count_of(&REFUNDED, uid) else {
         return edited::FAILED;
     };
@@ -79,7 +80,7 @@ fn refund(uid: u32, records: i64, is_held: &mut u32) -> u32 {
     let holds_nothing = || get(&CHARGED, &uid).is_some_and(|charged| *charged == *refunded);
     if holds_nothing() {
         // Makes room for other users. The next refund tries again.
-        exclusively(user_key(uid), is_held, || {
+        exclusively(user_key(uid), || {
             if holds_nothing() && CHARGED.remove(uid).is_ok() {
                 let _ = REFUNDED.remove(uid);
             }

@@ -4,10 +4,10 @@
 use core::ops::Range;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use tracker_common::{Found, HEAD_BYTES, Rules, bytes_in, repeat, through_nul, word_at};
+use tracker_common::{Found, HEAD_BYTES, Head, Rules, bytes_in, through_nul, word_at};
 
 use crate::maps::{Counter, Scratch};
-use crate::{label, marks};
+use crate::{exec_loops, label, marks};
 
 /// An entry that begins in the first `BLOCK_BYTES` of the window has its whole head there.
 const BLOCK_BYTES: usize = 4096;
@@ -15,7 +15,7 @@ const WINDOW_BYTES: usize = BLOCK_BYTES + HEAD_BYTES;
 /// How far one step searches for the end of an entry.
 const STEP_WORDS: usize = 16;
 /// Enough for 65,536 entries in the 6 MiB that the kernel allows an environment.
-const MAX_STEPS: u32 = 65_536 + (6 << 20) / (STEP_WORDS as u32 * 8);
+pub const MAX_STEPS: u32 = 65_536 + (6 << 20) / (STEP_WORDS as u32 * 8);
 
 #[repr(C)]
 pub struct Window {
@@ -30,6 +30,11 @@ pub struct Window {
 }
 
 impl Window {
+    #[inline(always)]
+    pub fn head(&self, at: usize) -> Option<&Head> {
+        self.bytes[at % BLOCK_BYTES..].first_chunk()
+    }
+
     /// Moves the window to the cursor. Fails if a page is not resident.
     #[inline(always)]
     fn refill(&mut self) -> bool {
@@ -46,27 +51,33 @@ pub fn examine(scratch: &mut Scratch, rules: &Rules, environment: Range<u64>) ->
     let window = &mut scratch.window;
     (window.cursor, window.end, window.at_entry) = (environment.start, environment.end, 1);
     if !environment.is_empty() && window.refill() {
-        repeat(MAX_STEPS, |_| step(scratch, rules));
+        exec_loops::walk_environment(scratch, rules);
     }
     scratch.window.cursor >= scratch.window.end
 }
 
 #[inline(always)]
-fn step(scratch: &mut Scratch, rules: &Rules) -> bool {
+pub fn step(scratch: &mut Scratch, rules: &Rules) -> bool {
     let window = &mut scratch.window;
     if window.cursor.wrapping_sub(window.start) >= BLOCK_BYTES as u64 && !window.refill() {
         return false;
     }
     let at = window.cursor.wrapping_sub(window.start) as usize % BLOCK_BYTES;
     let begins_entry = window.at_entry != 0;
-    let Some(head) = window.bytes[at..].first_chunk::<HEAD_BYTES>() else {
+    let Some(head) = window.head(at) else {
         return false;
     };
-    let (address, length) = (window.cursor, entry_length(head));
+    let (address, length, first_word) = (window.cursor, entry_length(head), word_at(head, 0));
     window.at_entry = u64::from(length.is_some());
     window.cursor += length.unwrap_or(STEP_WORDS as u64 * 8);
-    if begins_entry && rules.may_match(word_at(head, 0)) {
-        let found = scratch.exec.examine(rules, head, &mut scratch.event.entry);
+    if begins_entry && rules.may_match(first_word) {
+        exec_loops::try_patterns(scratch, rules, at);
+        let Some(head) = scratch.window.head(at) else {
+            return false;
+        };
+        let found = scratch
+            .exec
+            .apply_match(rules, head, &mut scratch.event.entry);
         if matches!(found, Found::MarkTooDeep | Found::ValueTooLong) {
             Counter::PastLimit.add();
         }

@@ -1,21 +1,17 @@
 //! Keeps the probes and the editor off each other's values.
 //!
 //! A probe writes down the key that it is about to use, then looks whether that key is being
-//! edited. The editor writes down its key, then looks whether a probe holds it. Each write is a full
+//! edited. The editor writes down its key, then looks whether a probe holds it. Each write is a
 //! barrier, so at least one of them sees the other. The editor gives way, and the daemon tries again.
-
-use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xchg};
 
 use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use tracker_common::{MarkId, repeat, slot};
+use tracker_common::{MarkId, slot};
 
+use crate::barrier::{claim, publish};
+use crate::long_loop::repeat_long;
 use crate::maps::value;
-
-/// The most turns that the kernel allows a loop. An edit cannot be preempted, so it outlasts them
-/// only if its virtual CPU stands still.
-const MAX_TURNS: u32 = 1 << 23;
 
 /// The keys that one program uses on one CPU, or zeros.
 #[repr(C)]
@@ -32,6 +28,9 @@ struct Holds {
 static HOLDS: Array<Holds> = Array::with_max_entries(1, 0);
 #[map]
 static BEING_EDITED: Array<u32> = Array::with_max_entries(1, 0);
+/// The editor's working memory: 1 if a probe holds the key that it looks for.
+#[map]
+static IS_HELD: Array<u32> = Array::with_max_entries(1, 0);
 
 /// The keys of pids, marks and users lie in different ranges.
 #[inline(always)]
@@ -42,12 +41,6 @@ pub fn mark_key(mark: &MarkId) -> u32 {
 #[inline(always)]
 pub fn user_key(uid: u32) -> u32 {
     uid & ((1 << 30) - 1) | 1 << 30
-}
-
-#[inline(always)]
-fn publish(word: &mut u32, key: u32) {
-    // SAFETY: it is an aligned word of a map.
-    unsafe { atomic_xchg::<u32, { SeqCst }>(word, key) };
 }
 
 #[inline(always)]
@@ -81,9 +74,7 @@ impl Hold {
     pub fn take(slot: u32, pid: u32, child: u32) -> Option<Self> {
         let holds = holds(slot)?;
         // A kernel that let a run in beside a preempted one would give both the same scratch.
-        // SAFETY: as in `publish`.
-        if !unsafe { atomic_cxchg::<u32, { SeqCst }, { SeqCst }>(&raw mut holds.process, 0, pid) }.1
-        {
+        if !claim(&mut holds.process, pid) {
             return None;
         }
         publish(&mut holds.child, child);
@@ -92,13 +83,19 @@ impl Hold {
     }
 }
 
-/// Returns whether neither entry is being edited any more.
+/// Returns whether neither entry is being edited any more. An edit outlasts the wait only if its
+/// CPU stands still, or is taken from it.
 #[inline(never)]
 fn wait_for_edits(holds: &mut Holds) -> bool {
-    let must_wait = || is_being_edited(read(&holds.process)) || is_being_edited(read(&holds.child));
-    if must_wait() {
-        repeat(MAX_TURNS, |_| must_wait());
-        if must_wait() {
+    #[inline(always)]
+    fn must_wait(pids: u64, _turn: u32) -> bool {
+        is_being_edited(pids as u32) || is_being_edited((pids >> 32) as u32)
+    }
+
+    let pids = u64::from(read(&holds.child)) << 32 | u64::from(read(&holds.process));
+    if must_wait(pids, 0) {
+        repeat_long!([wait_all, wait_round, wait_turn], pids, must_wait);
+        if must_wait(pids, 0) {
             return false;
         }
     }
@@ -125,24 +122,39 @@ pub fn holding<T>(slot: u32, key: u32, work: impl FnOnce() -> T) -> Option<T> {
     outcome
 }
 
-/// Runs `edit` while no probe can use `key`, unless one does now. `is_held` is map memory.
+/// Returns whether there may be more places.
 #[inline(always)]
-pub fn exclusively(key: u32, is_held: &mut u32, edit: impl FnOnce() -> u32) -> Option<u32> {
-    let being_edited = value(&BEING_EDITED, 0)?;
-    publish(being_edited, key);
+fn look_for_holder(key: u64, place: u32) -> bool {
+    let (key, Some(holds)) = (key as u32, HOLDS.get(place)) else {
+        return false;
+    };
+    if (read(&holds.process) == key || read(&holds.child) == key || read(&holds.other) == key)
+        && let Some(is_held) = value(&IS_HELD, 0)
+    {
+        *is_held = 1;
+    }
+    true
+}
+
+#[inline(never)]
+fn look_for_holders(key: u32) {
+    repeat_long!(
+        [look_all, look_round, look_turn],
+        key.into(),
+        look_for_holder
+    );
+}
+
+/// Runs `edit` while no probe can use `key`, unless one does now.
+#[inline(always)]
+pub fn exclusively(key: u32, edit: impl FnOnce() -> u32) -> Option<u32> {
+    let (being_edited, is_held) = (value(&BEING_EDITED, 0)?, value(&IS_HELD, 0)?);
     *is_held = 0;
-    repeat(MAX_TURNS, |index| {
-        let Some(holds) = HOLDS.get(index as u32) else {
-            return false;
-        };
-        if read(&holds.process) == key || read(&holds.child) == key || read(&holds.other) == key {
-            *is_held = 1;
-        }
-        true
-    });
+    publish(being_edited, key);
+    look_for_holders(key);
     // What the last holder wrote comes before what the edit reads.
     publish(being_edited, key);
-    let outcome = (*is_held == 0).then(edit);
+    let outcome = (read(is_held) == 0).then(edit);
     publish(being_edited, 0);
     outcome
 }

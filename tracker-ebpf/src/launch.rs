@@ -13,7 +13,7 @@ use crate::maps::{EVENTS, has_spare_room, settings, stored_entry};
 use crate::task::{Task, offsets, peek};
 
 /// The names and mounts of one path.
-const MAX_STEPS: u32 = 64;
+const MAX_STEPS: usize = 64;
 /// A file's name, with its NUL.
 const NAME_BYTES: u32 = 256;
 
@@ -50,7 +50,7 @@ fn report(task: Task) -> Option<()> {
     let file_system = task.file_system();
     let mount = peek(file_system, offsets().fs_pwd_mnt).wrapping_sub(offsets().mount_mnt.into());
     walk.enter(mount, peek(file_system, offsets().fs_pwd_dentry));
-    repeat(MAX_STEPS, |_| walk.step());
+    repeat::<MAX_STEPS>(MAX_STEPS as u32, |_| walk.step());
 
     let (event, arguments) = (&mut walk.event, task.arguments());
     event.directory_bytes *= event.has_directory;

@@ -14,6 +14,9 @@
 //!
 //! The first three have [`standby`] copies. The daemon changes entries through the [`editor`].
 //!
+//! The feature `older-kernels` changes only how they [loop](long_loop), their [`barrier`]s, and the
+//! editor's type.
+//!
 //! Running a probe twice for one event changes nothing, so an upgrade can attach the new programs
 //! before it detaches the old ones.
 #![no_std]
@@ -25,11 +28,14 @@
 #![allow(clippy::needless_borrows_for_generic_args)]
 
 mod account;
+mod barrier;
 mod editor;
 mod environment;
+mod exec_loops;
 mod hold;
 mod label;
 mod launch;
+mod long_loop;
 mod maps;
 mod marks;
 mod nest;
@@ -170,8 +176,9 @@ fn exec(scratch: &mut Scratch, thread: Task) -> Option<()> {
     scratch.exec.begin();
     scratch.label_event.time = 0;
     let complete = environment::examine(scratch, rules, thread.environment());
+    exec_loops::apply_marker_keeps(scratch, rules);
     let entry = &mut scratch.event.entry;
-    scratch.exec.finish(rules, entry, now);
+    scratch.exec.apply_other_keeps(entry, now);
     entry.execs = entry.execs.saturating_add(1);
     entry.flags &= !(Entry::KERNEL_THREAD | Entry::SHARES_MEMORY);
     if !complete {

@@ -40,7 +40,7 @@ static META: Array<Meta> = Array::with_max_entries(1, 0);
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// The daemon changes the rules by filling the slot that is not in use, then making it the active one.
 #[map]
-static RULES: Array<Rules> = Array::with_max_entries(2, 0);
+pub static RULES: Array<Rules> = Array::with_max_entries(2, 0);
 #[map]
 static ACTIVE_RULES: Array<u32> = Array::with_max_entries(1, 0);
 /// One slot a program, since they can preempt each other.

@@ -115,7 +115,7 @@ fn change_record(slot: u32, mark: &MarkId, change: impl FnOnce(&mut MarkRecord))
 
 #[inline(always)]
 fn for_each_record(scratch: &Scratch, change: impl Fn(&mut MarkRecord) + Copy) {
-    repeat(u32::from(scratch.event.entry.mark_count), move |index| {
+    repeat::<MAX_NESTED_MARKS>(u32::from(scratch.event.entry.mark_count), move |index| {
         let carried = &scratch.event.entry.marks[index % MAX_NESTED_MARKS];
         change_record(scratch.slot, &carried.mark, change);
         true

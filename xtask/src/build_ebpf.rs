@@ -1,4 +1,4 @@
-//! Builds the probe object that the `tracker` crate embeds.
+//! Builds the probe objects that the `tracker` crate embeds.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,8 +9,12 @@ use sha2::{Digest, Sha256};
 
 use crate::shell::{self, root};
 
-const OBJECT: &str = "tracker/probes/probes.o";
-/// The digest of the object together with the sources that it was built from.
+/// Each with the features that it is built with.
+const OBJECTS: [(&str, &str); 2] = [
+    ("tracker/probes/older-kernels.o", "bpf,older-kernels"),
+    ("tracker/probes/probes.o", "bpf"),
+];
+/// The digest of the objects together with the sources that they were built from.
 const DIGEST: &str = "tracker/probes/probes.sha256";
 const SOURCES: [&str; 4] = [
     "tracker-ebpf/Cargo.toml",
@@ -26,7 +30,7 @@ const WITH_LIBRARY_OPEN: &str = r#"exec "$@" 9< "$0""#;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Lint the probes, and fail unless the committed object equals a fresh build
+    /// Lint the probes, and fail unless the committed objects equal a fresh build
     #[arg(long)]
     check: bool,
 }
@@ -37,23 +41,27 @@ pub fn run(options: &Options) -> Result<()> {
         "bpf-linker is missing: run `cargo install bpf-linker --version 0.10.4 --locked`"
     );
     let library = library_source()?;
-    shell::run(&mut cargo("build", &library))?;
-    let built = read(
-        &root()
-            .join(BUILD_DIR)
-            .join("bpfel-unknown-none/probes/probes"),
-    )?;
-    if options.check {
-        shell::run(cargo("clippy", &library).args(["--", "-D", "warnings"]))?;
+    let output = root()
+        .join(BUILD_DIR)
+        .join("bpfel-unknown-none/probes/probes");
+    for (object, features) in OBJECTS {
+        shell::run(&mut cargo("build", features, &library))?;
+        let built = read(&output)?;
+        if !options.check {
+            fs::write(root().join(object), built).context(object)?;
+            continue;
+        }
+        shell::run(cargo("clippy", features, &library).args(["--", "-D", "warnings"]))?;
         ensure!(
-            built == read(&root().join(OBJECT))?,
-            "{OBJECT} differs from a fresh build: run `cargo xtask build-ebpf`"
+            built == read(&root().join(object))?,
+            "{object} differs from a fresh build: run `cargo xtask build-ebpf`"
         );
-        println!("{OBJECT} equals a fresh build");
-        return Ok(());
+        println!("{object} equals a fresh build");
     }
-    fs::write(root().join(OBJECT), built).context(OBJECT)?;
-    fs::write(root().join(DIGEST), digest()?).context(DIGEST)
+    match options.check {
+        true => Ok(()),
+        false => fs::write(root().join(DIGEST), digest()?).context(DIGEST),
+    }
 }
 
 /// The source of the standard library.
@@ -74,7 +82,7 @@ pub fn library_source() -> Result<PathBuf> {
     Ok(source.canonicalize()?)
 }
 
-fn cargo(subcommand: &str, library: &Path) -> Command {
+fn cargo(subcommand: &str, features: &str, library: &Path) -> Command {
     let mut flags: Vec<String> = [
         // The probes use nothing that differs between little-endian architectures.
         "--cfg=bpf_target_arch=\"x86_64\"",
@@ -110,7 +118,7 @@ fn cargo(subcommand: &str, library: &Path) -> Command {
         .args([
             subcommand,
             "--package=tracker-ebpf",
-            "--features=bpf",
+            &format!("--features={features}"),
             "--profile=probes",
         ])
         .args([
@@ -128,7 +136,7 @@ fn cargo(subcommand: &str, library: &Path) -> Command {
 fn digest() -> Result<String> {
     let mut pending: Vec<PathBuf> = SOURCES
         .iter()
-        .chain([&OBJECT])
+        .chain(OBJECTS.iter().map(|(object, _)| object))
         .map(|path| root().join(path))
         .collect();
     let mut files = Vec::new();
@@ -162,7 +170,8 @@ mod tests {
 
     #[test]
     fn the_committed_object_names_no_directory_of_a_build_machine() {
-        let object = String::from_utf8_lossy(&read(&root().join(OBJECT)).unwrap()).into_owned();
+        let objects = OBJECTS.map(|(object, _)| read(&root().join(object)).unwrap());
+        let object = String::from_utf8_lossy(&objects.concat()).into_owned();
         for path in [
             "/home/",
             "/root/",

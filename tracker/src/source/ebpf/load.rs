@@ -5,45 +5,75 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
+use aya::programs::BtfTracePoint;
 use aya::programs::links::FdLink;
-use aya::programs::{BtfTracePoint, Program, ProgramError, RawTracePoint};
 use aya::util::KernelVersion;
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 
+use self::Role::{Informs, Lineage, Needed};
 use super::accounts::{self, Accounts};
 use super::editor::Editor;
 use super::maps::{self, Maps};
+use super::object::{LiftedMemoryLimit, Object};
 use super::ring::Ring;
 use super::runs::RunCounts;
+use super::support::Unmet;
 use super::sys::Map;
-use super::{Limits, offsets, pins, support, sys};
+use super::{Limits, offsets, pins, refusal, support, sys};
 use tracker_common::{COPIES, Hook, MadeUp, NOTE_PAGES, Rules, Settings, slot};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../probes/probes.o");
 
 /// Exit comes first, so that no entry is made that nothing would delete.
 const PROBES: [Probe; 9] = [
-    Probe("on_exit", "sched_process_exit", Some(Hook::Exit)),
-    Probe("on_exec", "sched_process_exec", Some(Hook::Exec)),
-    Probe("on_fork", "sched_process_fork", Some(Hook::Fork)),
+    Probe("on_exit", "sched_process_exit", Lineage(Hook::Exit)),
+    Probe("on_exec", "sched_process_exec", Lineage(Hook::Exec)),
+    Probe("on_fork", "sched_process_fork", Lineage(Hook::Fork)),
     LAUNCH,
     NEST,
     SIGNAL,
-    Probe("on_free", "sched_process_free", None),
+    Probe(
+        "on_free",
+        "sched_process_free",
+        Informs("the last of what a process uses"),
+    ),
     // It runs with interrupts off, so it is never skipped.
-    Probe("on_migrate", "cgroup_attach_task", None),
-    Probe("on_rename", "task_rename", None),
+    Probe("on_migrate", "cgroup_attach_task", Needed),
+    Probe(
+        "on_rename",
+        "task_rename",
+        Informs("changes of a process's name"),
+    ),
 ];
-const LAUNCH: Probe = Probe("on_launch", "sched_process_exec", None);
+const LAUNCH: Probe = Probe(
+    "on_launch",
+    "sched_process_exec",
+    Informs("the commands of processes that have exited"),
+);
 /// Only a daemon needs these two, so `run` does without.
-const SIGNAL: Probe = Probe("on_signal", "signal_generate", None);
-const NEST: Probe = Probe("on_nest", "sched_process_fork", None);
+const SIGNAL: Probe = Probe(
+    "on_signal",
+    "signal_generate",
+    Informs("the senders of signals"),
+);
+const NEST: Probe = Probe(
+    "on_nest",
+    "sched_process_fork",
+    Informs("the pids of short-lived processes in containers"),
+);
 /// A user may hold this part of the map of marks.
 const SHARE_PER_USER: u32 = 8;
 
-/// A program's name, its tracepoint, and which lineage hook that is.
+/// A program's name, its tracepoint, and what it is for.
 #[derive(Clone, Copy)]
-struct Probe(&'static str, &'static str, Option<Hook>);
+struct Probe(&'static str, &'static str, Role);
+
+#[derive(Clone, Copy)]
+enum Role {
+    /// Its every run counts.
+    Lineage(Hook),
+    Needed,
+    /// Of this. No membership depends on it, so it is left out if the kernel refuses it.
+    Informs(&'static str),
+}
 
 impl Probe {
     fn all(only_descendants: bool) -> impl Iterator<Item = Self> {
@@ -67,8 +97,8 @@ impl Probe {
     /// The names of its programs, the first one first.
     fn programs(self, copies: u32) -> Vec<String> {
         match self {
-            Self(name, _, Some(_)) => (0..copies).map(|copy| format!("{name}_{copy}")).collect(),
-            Self(name, _, None) => vec![name.into()],
+            Self(name, _, Lineage(_)) => (0..copies).map(|copy| format!("{name}_{copy}")).collect(),
+            Self(name, ..) => vec![name.into()],
         }
     }
 }
@@ -80,6 +110,7 @@ pub struct Programs {
     pub counts: RunCounts,
     pub editor: Editor,
     pub accounts: Accounts,
+    pub dropped: Option<Unmet>,
     _links: Vec<FdLink>,
     pub rules: RuleSlots,
     pub diagnostics: Diagnostics,
@@ -105,6 +136,7 @@ pub struct Loaded {
     object: Ebpf,
     copies: u32,
     only_descendants: bool,
+    dropped: Option<Unmet>,
     rules: RuleSlots,
     made_up: Map<u32, MadeUp>,
     editor: Editor,
@@ -115,6 +147,16 @@ pub struct Loaded {
 
 /// `generation` is where the maps are pinned, or are to be.
 pub fn load(
+    rules: &Rules,
+    limits: Limits,
+    only_descendants: bool,
+    generation: Option<&Path>,
+) -> Result<Loaded, Unmet> {
+    let _lifted = LiftedMemoryLimit::new();
+    try_load(rules, limits, only_descendants, generation).map_err(refusal::explain)
+}
+
+fn try_load(
     rules: &Rules,
     limits: Limits,
     only_descendants: bool,
@@ -151,25 +193,25 @@ pub fn load(
             loader.map_pin_path(name, generation.join(name));
         }
     }
-    let mut object = loader.load(OBJECT).context("the kernel refused the maps")?;
+    let mut object = loader
+        .load(Object::for_this_kernel().bytes())
+        .context("the kernel refused the maps")?;
     let btf = Btf::parse(&btf, Endianness::default())?;
-    for probe @ Probe(_, hook, _) in Probe::all(only_descendants) {
+    let mut missing = Vec::new();
+    for probe @ Probe(_, hook, role) in Probe::all(only_descendants) {
         for name in probe.programs(copies) {
-            program::<BtfTracePoint>(&mut object, &name)?
-                .load(hook, &btf)
-                .map_err(|error| refusal(hook, error))?;
+            let loaded = program(&mut object, &name)?.load(hook, &btf);
+            match (
+                loaded.map_err(|error| refusal::of_program(hook, error)),
+                role,
+            ) {
+                (Err(_), Informs(what)) => missing.push(what),
+                (loaded, _) => loaded?,
+            }
         }
     }
-    let editor = program::<RawTracePoint>(&mut object, "edit")?;
-    editor.load().map_err(|error| refusal("the maps", error))?;
-    let editor = editor.fd()?.as_fd().try_clone_to_owned()?;
-    let mut take = |name: &str| -> Result<MapData> {
-        use aya::maps::Map::{Array, HashMap, RingBuf};
-        match object.take_map(name) {
-            Some(Array(data) | HashMap(data) | RingBuf(data)) => Ok(data),
-            _ => Err(anyhow!("the probe object has no map {name}")),
-        }
-    };
+    let editor = Editor::load(&mut object)?;
+    let mut take = |name: &str| take_map(&mut object, name);
     let slots = RuleSlots {
         slots: Map::new(take("RULES")?)?,
         active: Map::new(take("ACTIVE_RULES")?)?,
@@ -178,10 +220,8 @@ pub fn load(
     Ok(Loaded {
         ring: Ring::new(take("EVENTS")?)?,
         made_up: Map::new(take("MADE_UP")?)?,
-        editor: Editor {
-            program: editor,
-            request: Map::new(take("EDIT")?)?,
-        },
+        editor,
+        dropped: refusal::of_dropped(&missing),
         accounts: Accounts::new(&mut take)?,
         maps: Maps::new(take, limits)?,
         rules: slots,
@@ -201,7 +241,7 @@ impl Loaded {
     /// predecessors.
     pub fn attach(mut self, generation: Option<&Path>) -> Result<(Programs, Maps, Ring)> {
         let (mut first_programs, mut links) = (Vec::new(), Vec::new());
-        for probe @ Probe(_, hook, lineage) in Probe::all(self.only_descendants) {
+        for probe @ Probe(_, hook, role) in Probe::all(self.only_descendants) {
             let (mut older, pin) = (Vec::new(), probe.pin_name());
             if let Some(generation) = generation {
                 for kind in ["standby", "link", "program", "made-up"] {
@@ -209,12 +249,19 @@ impl Loaded {
                 }
             }
             for (copy, name) in probe.programs(self.copies).iter().enumerate() {
-                let program = program::<BtfTracePoint>(&mut self.object, name)?;
+                let program = program(&mut self.object, name)?;
+                // The kernel has refused it.
+                if program.fd().is_err() {
+                    continue;
+                }
                 let link = program
                     .attach()
                     .with_context(|| format!("cannot attach to {hook}"))?;
                 let mut link = FdLink::from(program.take_link(link)?);
-                let counted = lineage.filter(|_| copy == 0);
+                let counted = match role {
+                    Lineage(hook) if copy == 0 => Some(hook),
+                    _ => None,
+                };
                 if let Some(generation) = generation {
                     let id = program.info()?.id();
                     let path = |kind| generation.join(format!("{kind}-{pin}-{id}"));
@@ -241,6 +288,7 @@ impl Loaded {
             },
             editor: self.editor,
             accounts: self.accounts,
+            dropped: self.dropped,
             _links: links,
             rules: self.rules,
             diagnostics: aya_log::EbpfLogger::init(&mut self.object)?,
@@ -252,8 +300,8 @@ impl Loaded {
 /// The counts of the programs that earlier daemons pinned.
 pub fn pinned_counts(generation: &Path) -> Result<Vec<RunCounts>> {
     let mut counts = Vec::new();
-    for Probe(_, hook, lineage) in PROBES {
-        let Some(lineage) = lineage else { continue };
+    for Probe(_, hook, role) in PROBES {
+        let Lineage(lineage) = role else { continue };
         for path in pins::named(generation, &format!("program-{hook}-"))? {
             let program = sys::open_pin(&path)?;
             let id = path.to_string_lossy();
@@ -268,37 +316,17 @@ pub fn pinned_counts(generation: &Path) -> Result<Vec<RunCounts>> {
     Ok(counts)
 }
 
-fn program<'a, T>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
-where
-    &'a mut T: TryFrom<&'a mut Program, Error = ProgramError>,
-{
+fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint> {
     Ok(object
         .program_mut(name)
         .with_context(|| format!("the probe object has no {name}"))?
         .try_into()?)
 }
 
-/// One line, where the verifier's log has thousands.
-fn refusal(hook: &str, error: ProgramError) -> anyhow::Error {
-    let ProgramError::LoadError {
-        io_error,
-        verifier_log,
-    } = error
-    else {
-        return anyhow::Error::from(error).context(format!("cannot load the probe on {hook}"));
-    };
-    let log = verifier_log.to_string();
-    tracing::debug!("the verifier's log:\n{log}");
-    let summary = |line: &&str| {
-        ["processed ", "verification time", "stack depth"]
-            .iter()
-            .any(|start| line.starts_with(start))
-    };
-    let reason = log
-        .lines()
-        .rfind(|line| !line.is_empty() && !summary(line))
-        .map_or_else(|| io_error.to_string(), String::from);
-    anyhow!(
-        "the kernel refused the probe on {hook} ({reason}): the probes need Linux 5.17 or later, not locked down"
-    )
+pub fn take_map(object: &mut Ebpf, name: &str) -> Result<MapData> {
+    use aya::maps::Map::{Array, HashMap, RingBuf};
+    match object.take_map(name) {
+        Some(Array(data) | HashMap(data) | RingBuf(data)) => Ok(data),
+        _ => Err(anyhow!("the probe object has no map {name}")),
+    }
 }

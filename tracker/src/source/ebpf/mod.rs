@@ -11,9 +11,11 @@ mod inherit;
 mod load;
 mod losses;
 mod maps;
+mod object;
 mod offsets;
 mod pins;
 mod rebuild;
+mod refusal;
 mod ring;
 mod runs;
 pub mod support;
@@ -187,6 +189,11 @@ impl Probes {
                 .extend(new_markers);
         }
         Ok(())
+    }
+
+    /// Says which probes the kernel refused, if it took only those that lineage needs.
+    pub fn dropped(&self) -> Option<&support::Unmet> {
+        self.programs.dropped.as_ref()
     }
 
     pub fn follows_host(&self) -> bool {

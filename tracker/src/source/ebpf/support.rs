@@ -1,5 +1,6 @@
 //! Whether the probes can work for this process, and if not, why and what to do.
 
+use std::borrow::Cow;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
@@ -20,7 +21,7 @@ pub struct Requirement {
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}: {remedy}")]
 pub struct Unmet {
-    pub cause: &'static str,
+    pub cause: Cow<'static, str>,
     pub remedy: &'static str,
 }
 
@@ -55,6 +56,7 @@ pub fn check() -> Result<(), Unmet> {
 }
 
 fn require(holds: bool, cause: &'static str, remedy: &'static str) -> Result<(), Unmet> {
+    let cause = cause.into();
     holds.then_some(()).ok_or(Unmet { cause, remedy })
 }
 
@@ -82,7 +84,7 @@ fn if_built_in<T>(read: io::Result<T>) -> Result<Option<T>, Unmet> {
         Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(_) => Err(Unmet {
-            cause: "this process's namespaces cannot be read",
+            cause: "this process's namespaces cannot be read".into(),
             remedy: "let it read /proc/self",
         }),
     }

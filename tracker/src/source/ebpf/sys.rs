@@ -66,10 +66,11 @@ pub fn skipped_runs(program: BorrowedFd) -> io::Result<u64> {
     Ok(info[INFO_WORDS - 1])
 }
 
-/// Runs a program that takes no arguments, and returns its result.
-pub fn run(program: BorrowedFd) -> io::Result<u32> {
-    let mut attributes = [pair(program.as_raw_fd() as u32, 0)];
-    // SAFETY: the kernel writes only the result, beside the descriptor.
+/// Runs a program that takes no arguments but perhaps a packet, and returns its result.
+pub fn run(program: BorrowedFd, packet: Option<&[u8]>) -> io::Result<u32> {
+    let (length, address) = packet.map_or((0, 0), |it| (it.len() as u64, it.as_ptr() as u64));
+    let mut attributes = [pair(program.as_raw_fd() as u32, 0), length, address, 0, 0];
+    // SAFETY: the kernel only reads the packet, and writes its results into `attributes`.
     unsafe { bpf(RUN, &mut attributes) }?;
     Ok((attributes[0] >> 32) as u32)
 }
