@@ -59,6 +59,9 @@ pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
     crate::source::reserve_reader();
     let table = Arc::new(Table::host().with_the_hosts_cgroups());
     let (tracking, fallback) = open_source(&table, &config)?;
+    if let Some((warning, remedy)) = tracking.dropped_probes() {
+        tracing::warn!("{warning}: {remedy}");
+    }
     warn_of_idle_policies(&config, &tracking);
     let store = Store::open(
         &startup

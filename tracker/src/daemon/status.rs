@@ -60,6 +60,7 @@ impl Service {
                 .err()
                 .map(|error| format!("cannot count the entries of the maps: {error}")),
             self.fallback.clone(),
+            tracking.dropped_probes().map(|(warning, _)| warning.into()),
             tracking.gap(caller.scope()).map(ToString::to_string),
             self.facts.table().caveat(),
             self.store.as_ref().and_then(|store| store.fault()),

@@ -377,6 +377,15 @@ impl Tracking {
         self.source.observer()
     }
 
+    /// The warning, and its remedy, if the kernel has refused probes that only inform.
+    pub fn dropped_probes(&self) -> Option<(&str, &'static str)> {
+        match &self.source {
+            #[cfg(target_os = "linux")]
+            Source::Probes(probes) => probes.dropped().map(|it| (&*it.cause, it.remedy)),
+            Source::Scanner(_) => None,
+        }
+    }
+
     pub fn health(&self) -> Health {
         match &self.source {
             #[cfg(target_os = "linux")]

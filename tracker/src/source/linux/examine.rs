@@ -7,7 +7,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::{Handle, Table, parse, probe_descendants};
 use crate::config::Config;
-use crate::source::ebpf::support::REQUIREMENTS;
+use crate::source::ebpf::support::{REQUIREMENTS, Unmet};
 use crate::source::{Finding, Grade};
 use tracker_common::ProcessId;
 
@@ -134,10 +134,16 @@ fn probes(table: Arc<Table>, config: &Config) -> Vec<Finding> {
         findings.push(Finding::new(name, Grade::Skipped, detail));
         return findings;
     }
+    let warning = |cause: &str, remedy| Finding::new(name, Grade::Warning, cause).remedy(remedy);
     findings.push(match probe_descendants(table, config) {
-        Ok(_) => Finding::new(name, Grade::Ok, "the kernel verified and attached them"),
-        Err(error) => Finding::new(name, Grade::Warning, error)
-            .remedy("`tracker daemon --source ebpf --log-level debug` logs the verifier's reasons"),
+        Ok(tracking) => match tracking.dropped_probes() {
+            None => Finding::new(name, Grade::Ok, "the kernel verified and attached them"),
+            Some((cause, remedy)) => warning(cause, remedy),
+        },
+        Err(error) => match error.downcast_ref() {
+            Some(Unmet { cause, remedy }) => warning(cause, remedy),
+            None => Finding::new(name, Grade::Warning, format!("{error:#}")),
+        },
     });
     findings
 }
