@@ -101,7 +101,7 @@ fn doctor() -> Command {
 }
 
 #[track_caller]
-fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
+pub fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
     let mut checks = report["checks"].as_array().unwrap().iter();
     let found = checks.find(|check| check["name"] == name);
     found.unwrap_or_else(|| panic!("no {name} in {report}"))

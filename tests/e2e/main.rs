@@ -17,6 +17,7 @@ mod harness;
 mod held_pipes;
 mod hooks;
 mod inspect;
+mod kernels;
 mod leaks;
 mod lifetimes;
 mod limits;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
     held_pipes::tests(&mut suite);
     hooks::tests(&mut suite);
     inspect::tests(&mut suite);
+    kernels::tests(&mut suite);
     leaks::tests(&mut suite);
     lifetimes::tests(&mut suite);
     limits::tests(&mut suite);
