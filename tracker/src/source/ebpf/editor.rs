@@ -36,7 +36,9 @@ impl Editor {
             Program::RawTracePoint(tracepoint) => (tracepoint.load(), None),
             _ => anyhow::bail!("the editor is of an unknown type"),
         };
-        loaded.map_err(|error| refusal::of_program("the maps", error))?;
+        loaded
+            .map_err(refusal::of_program)
+            .context("the kernel refused the program that edits the maps")?;
         Ok(Self {
             program: program.fd()?.as_fd().try_clone_to_owned()?,
             packet,

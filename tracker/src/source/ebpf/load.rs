@@ -1,18 +1,19 @@
 //! Loads the probe object, and attaches it in place of whatever was attached before.
 
-use std::os::fd::AsFd;
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
 use aya::programs::BtfTracePoint;
-use aya::programs::links::FdLink;
 use aya::util::KernelVersion;
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 
 use self::Role::{Informs, Lineage, Needed};
 use super::accounts::{self, Accounts};
 use super::editor::Editor;
+use super::lockdown::{self, Unaltered};
 use super::maps::{self, Maps};
 use super::object::{LiftedMemoryLimit, Object};
 use super::ring::Ring;
@@ -111,7 +112,7 @@ pub struct Programs {
     pub editor: Editor,
     pub accounts: Accounts,
     pub dropped: Option<Unmet>,
-    _links: Vec<FdLink>,
+    _links: Vec<OwnedFd>,
     pub rules: RuleSlots,
     pub diagnostics: Diagnostics,
 }
@@ -134,6 +135,8 @@ impl RuleSlots {
 /// The object in the kernel, verified and not yet attached.
 pub struct Loaded {
     object: Ebpf,
+    /// By name, those that the kernel has taken.
+    programs: BTreeMap<String, OwnedFd>,
     copies: u32,
     only_descendants: bool,
     dropped: Option<Unmet>,
@@ -193,20 +196,25 @@ fn try_load(
             loader.map_pin_path(name, generation.join(name));
         }
     }
-    let mut object = loader
-        .load(Object::for_this_kernel().bytes())
-        .context("the kernel refused the maps")?;
+    let bytes = Object::for_this_kernel().bytes();
+    let mut object = loader.load(bytes).context("the kernel refused the maps")?;
     let btf = Btf::parse(&btf, Endianness::default())?;
-    let mut missing = Vec::new();
+    let unaltered = lockdown::is_in_force()
+        .then(|| Unaltered::new(bytes, &object))
+        .transpose()?;
+    let (mut programs, mut missing) = (BTreeMap::new(), Vec::new());
     for probe @ Probe(_, hook, role) in Probe::all(only_descendants) {
         for name in probe.programs(copies) {
-            let loaded = program(&mut object, &name)?.load(hook, &btf);
+            let loaded = match &unaltered {
+                Some(unaltered) => unaltered.load(&name, hook, &btf),
+                None => load_program(&mut object, &name, hook, &btf),
+            };
             match (
-                loaded.map_err(|error| refusal::of_program(hook, error)),
+                loaded.with_context(|| format!("the kernel refused the probe on {hook}")),
                 role,
             ) {
                 (Err(_), Informs(what)) => missing.push(what),
-                (loaded, _) => loaded?,
+                (loaded, _) => _ = programs.insert(name, loaded?),
             }
         }
     }
@@ -228,6 +236,7 @@ fn try_load(
         copies,
         only_descendants,
         object,
+        programs,
     })
 }
 
@@ -249,34 +258,30 @@ impl Loaded {
                 }
             }
             for (copy, name) in probe.programs(self.copies).iter().enumerate() {
-                let program = program(&mut self.object, name)?;
-                // The kernel has refused it.
-                if program.fd().is_err() {
+                let Some(program) = self.programs.remove(name) else {
                     continue;
-                }
-                let link = program
-                    .attach()
+                };
+                let link = sys::attach(program.as_fd())
                     .with_context(|| format!("cannot attach to {hook}"))?;
-                let mut link = FdLink::from(program.take_link(link)?);
                 let counted = match role {
                     Lineage(hook) if copy == 0 => Some(hook),
                     _ => None,
                 };
                 if let Some(generation) = generation {
-                    let id = program.info()?.id();
+                    let id = sys::program_id(program.as_fd())?;
                     let path = |kind| generation.join(format!("{kind}-{pin}-{id}"));
+                    let pin_as = |kind, object: &OwnedFd| {
+                        sys::pin(object.as_fd(), &path(kind))
+                            .with_context(|| format!("cannot pin {}", path(kind).display()))
+                    };
                     if counted.is_some() {
                         self.made_up.pin(&path("made-up"))?;
-                        program.pin(path("program"))?;
+                        pin_as("program", &program)?;
                     }
-                    link = link
-                        .pin(path(if copy == 0 { "link" } else { "standby" }))?
-                        .into();
+                    pin_as(if copy == 0 { "link" } else { "standby" }, &link)?;
                 }
                 links.push(link);
-                if let Some(hook) = counted {
-                    first_programs.push((hook, program.fd()?.as_fd().try_clone_to_owned()?));
-                }
+                first_programs.extend(counted.map(|hook| (hook, program)));
             }
             older.iter().try_for_each(std::fs::remove_file)?;
         }
@@ -316,11 +321,13 @@ pub fn pinned_counts(generation: &Path) -> Result<Vec<RunCounts>> {
     Ok(counts)
 }
 
-fn program<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut BtfTracePoint> {
-    Ok(object
+fn load_program(object: &mut Ebpf, name: &str, hook: &str, kernels: &Btf) -> Result<OwnedFd> {
+    let program = object
         .program_mut(name)
-        .with_context(|| format!("the probe object has no {name}"))?
-        .try_into()?)
+        .context("there is no such program")?;
+    let program: &mut BtfTracePoint = program.try_into()?;
+    program.load(hook, kernels).map_err(refusal::of_program)?;
+    Ok(program.fd()?.as_fd().try_clone_to_owned()?)
 }
 
 pub fn take_map(object: &mut Ebpf, name: &str) -> Result<MapData> {

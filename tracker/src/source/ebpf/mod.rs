@@ -9,6 +9,7 @@ mod editor;
 pub mod follow;
 mod inherit;
 mod load;
+mod lockdown;
 mod losses;
 mod maps;
 mod object;

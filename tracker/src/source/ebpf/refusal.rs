@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 
 use aya::maps::MapType;
-use aya::programs::{ProgramError, ProgramType};
-use aya::sys::{BpfHelper, is_helper_supported, is_map_supported};
+use aya::programs::ProgramError;
+use aya::sys::is_map_supported;
 use aya::util::KernelVersion;
 use rustix::process::{Resource, getrlimit};
 
@@ -13,8 +13,8 @@ use super::support::Unmet;
 /// The verifier's log can have a million, and ends with the reason.
 const LINES_LOGGED: usize = 60;
 
-pub fn of_program(hook: &str, error: ProgramError) -> anyhow::Error {
-    let cause = match error {
+pub fn of_program(error: ProgramError) -> anyhow::Error {
+    match error {
         ProgramError::LoadError {
             io_error,
             verifier_log,
@@ -32,8 +32,7 @@ pub fn of_program(hook: &str, error: ProgramError) -> anyhow::Error {
             }
         }
         other => anyhow::Error::from(other),
-    };
-    cause.context(format!("the kernel refused the probe on {hook}"))
+    }
 }
 
 /// For a load that has just failed, while the limit on locked memory is still lifted.
@@ -79,12 +78,12 @@ pub fn of_dropped(missing: &[&str]) -> Option<Unmet> {
     if missing.is_empty() {
         return None;
     }
-    let (cause, remedy) = match may_read_kernel_memory() {
-        true => (
+    let (cause, remedy) = match super::lockdown::is_in_force() {
+        false => (
             "the kernel refused some probes",
             "`tracker daemon --source ebpf --log-level debug` logs the verifier's reasons",
         ),
-        false => (
+        true => (
             "the kernel's lockdown forbids some probes",
             "boot with lockdown=integrity",
         ),
@@ -92,14 +91,4 @@ pub fn of_dropped(missing: &[&str]) -> Option<Unmet> {
     let missing = missing.join(", ");
     let cause = format!("{cause}, so jobs are followed, but not {missing}").into();
     Some(Unmet { cause, remedy })
-}
-
-fn may_read_kernel_memory() -> bool {
-    !matches!(
-        is_helper_supported(
-            ProgramType::RawTracePoint,
-            BpfHelper::BPF_FUNC_probe_read_kernel
-        ),
-        Ok(false)
-    )
 }

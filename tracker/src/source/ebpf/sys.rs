@@ -1,21 +1,26 @@
 //! The `bpf` calls that aya does not offer: batched reads, the count of skipped runs, and the like.
 #![allow(unsafe_code)]
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
 use aya::maps::MapData;
+use aya_obj::Function;
 use bytemuck::Pod;
 
 const LOOKUP: u32 = 1;
 const UPDATE: u32 = 2;
 const DELETE: u32 = 3;
+const LOAD_PROGRAM: u32 = 5;
+const PIN: u32 = 6;
 const OPEN_PIN: u32 = 7;
 const RUN: u32 = 10;
 const GET_INFO: u32 = 15;
+const ATTACH: u32 = 17;
+const LOAD_TYPES: u32 = 18;
 const LOOKUP_BATCH: u32 = 24;
 const ALWAYS: u64 = 0;
 const IF_ABSENT: u64 = 1;
@@ -42,6 +47,13 @@ unsafe fn bpf(command: u32, attributes: &mut [u64]) -> io::Result<RawFd> {
     }
 }
 
+/// # Safety
+/// As for [`bpf`], and the command returns a descriptor.
+unsafe fn open(command: u32, attributes: &mut [u64]) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise. Nothing else owns a new descriptor.
+    unsafe { bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
 /// Two 32-bit members of `bpf_attr`. The probe object is little-endian, and so is its host.
 fn pair(first: u32, second: u32) -> u64 {
     u64::from(first) | u64::from(second) << 32
@@ -50,12 +62,73 @@ fn pair(first: u32, second: u32) -> u64 {
 /// aya reopens a pinned program by its id, which would take `CAP_SYS_ADMIN`.
 pub fn open_pin(path: &Path) -> io::Result<OwnedFd> {
     let path = CString::new(path.as_os_str().as_encoded_bytes())?;
-    // SAFETY: the path ends in NUL, and the call returns a descriptor that nothing else owns.
-    unsafe { bpf(OPEN_PIN, &mut [path.as_ptr() as u64]).map(|fd| OwnedFd::from_raw_fd(fd)) }
+    // SAFETY: the path ends in NUL.
+    unsafe { open(OPEN_PIN, &mut [path.as_ptr() as u64]) }
 }
 
-/// How often the kernel skipped the program because it was already running on that CPU.
+/// Pins a program or a link.
+pub fn pin(object: BorrowedFd, path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: the path ends in NUL.
+    unsafe { bpf(PIN, &mut [path.as_ptr() as u64, object.as_raw_fd() as u64]) }.map(drop)
+}
+
+pub fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
+    // SAFETY: the kernel reads that many bytes.
+    unsafe { open(LOAD_TYPES, &mut [btf.as_ptr() as u64, 0, btf.len() as u64]) }
+}
+
+/// `hook` is the id of the tracepoint's type in the kernel's BTF.
+pub fn load_tracepoint(
+    name: &str,
+    function: &Function,
+    licence: &CStr,
+    types: BorrowedFd,
+    hook: u32,
+) -> io::Result<OwnedFd> {
+    const TRACING: u32 = 26;
+    const RAW_TRACEPOINT: u32 = 23;
+    let (code, functions) = (&function.instructions, function.func_info.func_info_bytes());
+    let mut short_name = [0_u64; 2];
+    let letters = bytemuck::bytes_of_mut(&mut short_name).iter_mut().take(15);
+    letters.zip(name.bytes()).for_each(|(to, from)| *to = from);
+    let mut attributes = [
+        pair(TRACING, code.len() as u32),
+        code.as_ptr() as u64,
+        licence.as_ptr() as u64,
+        0,
+        0,
+        0,
+        short_name[0],
+        short_name[1],
+        pair(0, RAW_TRACEPOINT),
+        pair(types.as_raw_fd() as u32, function.func_info_rec_size as u32),
+        functions.as_ptr() as u64,
+        function.func_info.len() as u64,
+        0,
+        pair(0, hook),
+    ];
+    // SAFETY: the kernel only reads, as far as the counts and the licence's NUL say.
+    unsafe { open(LOAD_PROGRAM, &mut attributes) }
+}
+
+/// To the tracepoint that it was loaded for. It stays attached for as long as the link exists.
+pub fn attach(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: the one pointer is null.
+    unsafe { open(ATTACH, &mut [0, program.as_raw_fd() as u64]) }
+}
+
+pub fn program_id(program: BorrowedFd) -> io::Result<u32> {
+    Ok((info(program)?[0] >> 32) as u32)
+}
+
+/// How often the kernel skipped the program because it was already running on that CPU. Linux 5.10
+/// skips none, and leaves this 0.
 pub fn skipped_runs(program: BorrowedFd) -> io::Result<u64> {
+    Ok(info(program)?[INFO_WORDS - 1])
+}
+
+fn info(program: BorrowedFd) -> io::Result<[u64; INFO_WORDS]> {
     let mut info = [0_u64; INFO_WORDS];
     let mut attributes = [
         pair(program.as_raw_fd() as u32, size_of_val(&info) as u32),
@@ -63,7 +136,7 @@ pub fn skipped_runs(program: BorrowedFd) -> io::Result<u64> {
     ];
     // SAFETY: the kernel writes at most the given length, and the pointers in `info` are null.
     unsafe { bpf(GET_INFO, &mut attributes) }?;
-    Ok(info[INFO_WORDS - 1])
+    Ok(info)
 }
 
 /// Runs a program that takes no arguments but perhaps a packet, and returns its result.
