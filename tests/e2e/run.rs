@@ -130,9 +130,10 @@ fn a_leftover_that_holds_the_pipe_cannot_hang_it(mode: Mode) {
         .exits(0)
         .says(&read_pid("leftover").to_string())
         .says("TRACKER_KEEP=1");
+    // The summary, and a line for the leftover.
     assert_eq!(
         (&*output.stdout, host.diagnostics(&output).len()),
-        ("done\n", 1),
+        ("done\n", 2),
         "{output:#?}"
     );
 

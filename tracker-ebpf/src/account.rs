@@ -20,7 +20,7 @@ const PLACES: u32 = 2048;
 
 #[map]
 static TOTALS: HashMap<MarkId, Totals> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
-/// Since when `TOTALS` has been kept. Only the daemon uses it.
+/// Since when `TOTALS` has missed no exit.
 #[map]
 static COUNTED_SINCE: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
@@ -77,6 +77,9 @@ pub fn count_exit(scratch: &mut Scratch, leader: Task, marks: u32) -> Option<()>
         // A user's share of the records is their share of the totals too.
         if get(&TOTALS, mark).is_none() && get(&MARKS, mark).is_some() {
             let _ = TOTALS.insert(mark, &NOTHING, IF_ABSENT);
+            if get(&TOTALS, mark).is_none() && let Some(since) = value(&COUNTED_SINCE, 0) {
+                *since = crate::now();
+            }
         }
         count(mark, &scratch.used);
         true

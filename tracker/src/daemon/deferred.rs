@@ -110,7 +110,7 @@ impl Service {
         }
         let mut verdict = match self.engine.defer(task, reap).await? {
             Deferral::Pending(terminated) => Verdict::pending(basis, terminated),
-            Deferral::Finished(verdict) => verdict.into(),
+            Deferral::Finished(verdict) => (*verdict).into(),
         };
         if let Some(pid) = has_exited {
             verdict.add_remark(format!(

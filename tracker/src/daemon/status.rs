@@ -41,7 +41,13 @@ impl Service {
         // The reason may name a process that is outside a sandbox.
         let limits =
             limits.filter(|&(mark, ..)| caller.owns(mark) && caller.rights.sandbox.is_none());
-        let limits = limits.map(|(_, job, why)| format!("{}: {why}", JobLabel::from(&job)));
+        let limits = limits.map(|(_, job, blocked)| {
+            let why = match caller.speaks_for(blocked.told_to) {
+                true => &blocked.why,
+                false => "it is over a limit, and its largest branch has to be left",
+            };
+            format!("{}: {why}", JobLabel::from(&job))
+        });
         [
             ("cannot_act", idle),
             ("reload_refused", Vec::from_iter(refusal)),

@@ -8,10 +8,10 @@ use tokio::sync::Notify;
 use tracker_common::{MarkId, ProcessId};
 
 use super::{Engine, Refusal, Task, job_key, locked, sweep_request};
-use crate::config::{ASSISTANT_MARKER, AutoReap, Policy};
+use crate::config::{ASSISTANT_MARKER, AutoReap};
 use crate::model::{JobKey, Verdict};
 use crate::reap::Goal;
-use crate::reap::schedule::{Runaway, policy_of};
+use crate::reap::schedule::{Runaway, Sizes, policy_of};
 use crate::source::Tracking;
 
 /// Between two looks at the jobs' resident sizes: at least, at most, and as a multiple of a look.
@@ -21,6 +21,7 @@ const PAUSE_PER_LOOK: u32 = 50;
 const PAUSE_PER_JUDGEMENT: u32 = 10;
 /// When the history is told again of a branch that is still there.
 const REPORT_AGAIN: Duration = Duration::from_secs(3600);
+const MAX_REPORTED: usize = 64;
 
 #[derive(Default)]
 pub struct Limiter {
@@ -33,26 +34,34 @@ pub struct Limiter {
 struct Suspect {
     is_being_judged: bool,
     not_before: Option<Instant>,
-    /// Why nothing is stopped.
-    blocked: Option<String>,
-    /// The root of the branch that the history was last told of, and when.
-    reported: Option<(Option<ProcessId>, Instant)>,
+    blocked: Option<Blocked>,
+    /// The roots of the branches that the history was last told of, and when.
+    reported: HashMap<Option<ProcessId>, Instant>,
+}
+
+#[derive(Clone)]
+pub struct Blocked {
+    /// Why nothing is stopped. It may name whatever that user can see.
+    pub why: String,
+    pub told_to: u32,
 }
 
 impl Suspect {
     fn takes_a_report(&mut self, root: Option<ProcessId>) -> bool {
-        let is_known = |(known, at): (_, Instant)| known == root && at.elapsed() < REPORT_AGAIN;
-        let is_news = !self.reported.is_some_and(is_known);
-        if is_news {
-            self.reported = Some((root, Instant::now()));
+        self.reported.retain(|_, at| at.elapsed() < REPORT_AGAIN);
+        if self.reported.contains_key(&root) {
+            return false;
+        } else if self.reported.len() == MAX_REPORTED {
+            self.reported.clear();
         }
-        is_news
+        self.reported.insert(root, Instant::now());
+        true
     }
 }
 
 impl Engine {
     /// The jobs that are over a limit which cannot be enforced, with the reason.
-    pub fn blocked_limits(&self, tracking: &Tracking) -> Vec<(MarkId, JobKey, String)> {
+    pub fn blocked_limits(&self, tracking: &Tracking) -> Vec<(MarkId, JobKey, Blocked)> {
         let suspects = locked(&self.limiter.suspects);
         let blocked = |(&mark, suspect): (&MarkId, &Suspect)| {
             Some((mark, job_key(tracking, mark)?, suspect.blocked.clone()?))
@@ -123,41 +132,43 @@ impl Engine {
     }
 
     async fn judge(self: &Arc<Self>, mark: MarkId) -> Result<(), Refusal> {
-        let began = Instant::now();
-        let rest = |blocked| {
-            let pause = (began.elapsed() * PAUSE_PER_JUDGEMENT).min(LONGEST_PAUSE);
-            self.change_suspect(mark, |suspect| {
-                (suspect.not_before, suspect.blocked) = (Some(Instant::now() + pause), blocked);
-            })
-        };
-        let Some((mut task, runaway, policy)) = self.find_runaway(mark).await else {
-            rest(None);
-            return Ok(());
-        };
-        let mut plan = match runaway.branch {
-            Some(_) => self.inspect(task.clone(), Goal::DryRun).await,
-            None => Verdict::default(),
-        };
-        let blocked = runaway.obstacle(&plan);
-        let blocked =
-            blocked.map(|it| format!("{}; nothing was stopped, since {it}", runaway.why()));
-        task.request.why = Some(blocked.clone().unwrap_or_else(|| runaway.why()));
-        if blocked.is_some() {
-            (plan.survivors, plan.leftovers, plan.freed_bytes) = Default::default();
-        } else if policy.auto_reap == AutoReap::On {
-            self.change_suspect(mark, |suspect| suspect.blocked = None);
-            return self.reap(task).await.map(drop);
+        let (began, mut blocked, mut reaps) = (Instant::now(), None, Vec::new());
+        let (runaways, policy) = self.find_runaways(mark).await.unzip();
+        for (mut task, runaway) in runaways.into_iter().flatten() {
+            let mut plan = match runaway.branch {
+                Some(_) => self.inspect(task.clone(), Goal::DryRun).await,
+                None => Verdict::default(),
+            };
+            task.request.why = Some(runaway.why());
+            if let Some(obstacle) = runaway.obstacle(&plan) {
+                let why = format!("{}; nothing was stopped, since {obstacle}", runaway.why());
+                let told_to = task.request.options.rights.uid;
+                task.request.why = Some(why.clone());
+                blocked.get_or_insert(Blocked { why, told_to });
+                (plan.survivors, plan.leftovers, plan.freed_bytes) = Default::default();
+            } else if policy == Some(AutoReap::On) {
+                let engine = self.clone();
+                reaps.push(tokio::spawn(async move { engine.reap(task).await }));
+                continue;
+            }
+            let root = runaway.branch.map(|branch| branch.root);
+            if self.change_suspect(mark, |suspect| suspect.takes_a_report(root)) {
+                self.change_suspect(mark, |suspect| suspect.blocked.clone_from(&blocked));
+                self.record(&task.request, plan, true).await;
+            }
         }
-        rest(blocked);
-        let root = runaway.branch.map(|branch| branch.root);
-        if self.change_suspect(mark, |suspect| suspect.takes_a_report(root)) {
-            self.record(&task.request, plan, true).await;
+        let pause = (began.elapsed() * PAUSE_PER_JUDGEMENT).min(LONGEST_PAUSE);
+        self.change_suspect(mark, |suspect| {
+            (suspect.not_before, suspect.blocked) = (Some(Instant::now() + pause), blocked);
+        });
+        for reap in reaps {
+            reap.await.map_err(anyhow::Error::from)??;
         }
         Ok(())
     }
 
-    /// With the reap of its largest branch. `None` if the job is within its limits after all.
-    async fn find_runaway(&self, mark: MarkId) -> Option<(Task, Runaway, Policy)> {
+    /// Each with the reap of its largest branch. `None` if the job is within its limits after all.
+    async fn find_runaways(&self, mark: MarkId) -> Option<(Vec<(Task, Runaway)>, AutoReap)> {
         let (config, shared) = (self.config(), &self.tracking);
         let tracking = shared.current(Some(mark)).await;
         let policy = policy_of(&config, tracking.markers(), &tracking.index, mark)?.clone();
@@ -165,24 +176,25 @@ impl Engine {
         let limits = policy.limits;
         let sample = self.sample_against(shared, (mark, None), limits).await;
         sample.exceeds(limits)?;
-        let memory = HashMap::from_iter(sample.members.iter().map(|(one, bytes)| (one.id, *bytes)));
+        let uncounted = |id| sample.uncounted.get(&id).copied().unwrap_or(0);
+        let sizes = (sample.members.iter()).map(|(one, bytes)| (one.id, (*bytes, uncounted(one.id))));
+        let sizes = Sizes::from_iter(sizes);
         let tracking = shared.current_with_assistants(Some(mark.uid)).await;
         if tracking.gap(Some(mark.uid)).is_some() {
             return None;
         }
         let is_an_assistants = |mark| tracking.markers().is_named(mark, ASSISTANT_MARKER);
-        let runaway = Runaway::find(&tracking.index, (mark, limits), &memory, is_an_assistants)?;
+        let runaways = Runaway::find(&tracking.index, (mark, limits), &sizes, is_an_assistants);
         let mut request = sweep_request(&tracking, &config, mark)?;
-        (request.trigger, request.leftovers) =
-            (runaway.excess.limit.into(), self.recorded_leftovers());
-        let options = &mut request.options;
-        (options.rights, options.grace) = (policy.rights_for(mark), policy.grace);
-        options.only = runaway
-            .branch
-            .iter()
-            .flat_map(|it| it.tops(&tracking.index))
-            .collect();
-        let tracking = shared.clone();
-        Some((Task { tracking, request }, runaway, policy))
+        request.leftovers = self.recorded_leftovers();
+        (request.options.rights, request.options.grace) = (policy.rights_for(mark), policy.grace);
+        let with_task = |runaway: Runaway| {
+            let (branch, mut request) = (runaway.branch.iter(), request.clone());
+            request.trigger = runaway.excess.limit.into();
+            request.options.only = branch.flat_map(|it| it.tops(&tracking.index)).collect();
+            let tracking = shared.clone();
+            (Task { tracking, request }, runaway)
+        };
+        Some((runaways.into_iter().map(with_task).collect(), policy.auto_reap))
     }
 }

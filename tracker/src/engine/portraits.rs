@@ -74,7 +74,7 @@ async fn leftovers(
 ) -> Vec<Option<Leftover>> {
     let tracking = shared.lock().await;
     let (index, observer) = (&tracking.index, tracking.observer().clone());
-    let known = |one: &Process| (index.launch(one.id).cloned(), index.test(one.id).cloned());
+    let known = |one: &Process| (index.launch(one.id).cloned(), index.test(one).cloned());
     let known = Vec::from_iter(processes.iter().map(known));
     drop(tracking);
     // The daemon may be younger than their execs.
@@ -106,7 +106,9 @@ async fn leftovers(
             },
             directory: directory.map(|path| String::from_utf8_lossy(path).into()),
             ports,
-            test: test.map(|test| test.text()).or_else(shown_now),
+            test: (test.filter(|_| process.uid == details.uid))
+                .map(|test| test.text())
+                .or_else(shown_now),
         })
     })
     .collect()

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tracker_common::MarkId;
+use foldhash::HashMap;
+use tracker_common::{MarkId, ProcessId};
 
 use super::Engine;
 use crate::index::{Event, Process};
@@ -18,6 +19,8 @@ const PAUSE_PER_PASS: u32 = 2000;
 pub struct Sample {
     /// The live members, oldest first, with their memory.
     pub members: Vec<(Process, u64)>,
+    /// What members may have beyond that, where their shares could not be read.
+    pub uncounted: HashMap<ProcessId, u64>,
     pub usage: JobUsage,
 }
 
@@ -60,11 +63,11 @@ impl Engine {
         if account.is_whole_job {
             (shared.lock().await.index).apply(Event::Measured(mark, usage));
         }
+        let members = Vec::from_iter(members.into_iter().zip(Usage::certain_memory(live.iter())));
+        let rough = members.iter().zip(&live).filter(|(_, read)| read.is_rough);
         Sample {
-            members: members
-                .into_iter()
-                .zip(Usage::certain_memory(live.iter()))
-                .collect(),
+            uncounted: rough.map(|((one, bytes), read)| (one.id, read.memory_bytes - bytes)).collect(),
+            members,
             usage,
         }
     }

@@ -66,7 +66,7 @@ impl Scheduler {
 pub enum Deferral {
     /// With the pids of the first round of TERM, if that has gone out.
     Pending(Vec<u32>),
-    Finished(Verdict),
+    Finished(Box<Verdict>),
 }
 
 impl Engine {
@@ -100,7 +100,7 @@ impl Engine {
         });
         let answer = started.wait(|progress| match &progress.terminated {
             Some(pids) => Some(Deferral::Pending(pids.clone())),
-            None => progress.verdict.clone().map(Deferral::Finished),
+            None => progress.verdict.clone().map(Box::new).map(Deferral::Finished),
         });
         answer.await
     }

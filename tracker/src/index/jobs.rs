@@ -1,6 +1,6 @@
 //! Processes by mark, and each job's owners.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tracker_common::{Carried, Doubts, MarkId, Ownership, ProcessId};
 
 /// The users who each have a [`tombstone`] of their own. Past it, there is one for everybody.
 const MAX_TOMBSTONES: usize = 4096;
+const MAX_PAST_LAUNCHERS: usize = 64;
 const EVERYBODY: u32 = u32::MAX;
 
 /// Stands for all of a user's incomplete jobs that have been forgotten. It is a job, so that the
@@ -45,6 +46,10 @@ pub struct Job {
     pub usage: JobUsage,
     /// The owner that exited last.
     pub exited_owner: Option<ProcessId>,
+    /// The latest of those that have exited, and of those that would have been owners.
+    past_launchers: VecDeque<ProcessId>,
+    /// How often the mark was brought in by a process whose pid namespaces are known.
+    pub(super) launches: u64,
     /// The last of the outermost owners that have exited.
     pub outermost_exited: Option<(ProcessId, Nesting)>,
     pub(super) homes: Vec<Home>,
@@ -115,11 +120,24 @@ impl Job {
 
     fn note_exit_of(&mut self, owner: ProcessId, nesting: &Nesting) {
         self.exited_owner = Some(owner);
+        self.note_past_launcher(owner);
         let outermost = self.outermost_exited.as_ref();
         if nesting.is_known() && outermost.is_none_or(|(_, other)| nesting.depth() <= other.depth())
         {
             self.outermost_exited = Some((owner, nesting.clone()));
         }
+    }
+
+    fn note_past_launcher(&mut self, launcher: ProcessId) {
+        if self.past_launchers.len() == MAX_PAST_LAUNCHERS {
+            self.past_launchers.pop_front();
+        }
+        self.past_launchers.push_back(launcher);
+    }
+
+    /// Of a process that has exited, and that was an owner of some job.
+    pub fn may_have_been_launched_by(&self, id: ProcessId) -> bool {
+        self.past_launchers.len() == MAX_PAST_LAUNCHERS || self.past_launchers.contains(&id)
     }
 
     pub fn passes_over(&self, launcher: ProcessId) -> bool {
@@ -240,8 +258,11 @@ impl Jobs {
         }
     }
 
-    pub fn homes(&mut self, mark: MarkId) -> Option<&mut Vec<Home>> {
-        Some(&mut self.by_mark.get_mut(&mark)?.homes)
+    /// Counts a launch, and gives the homes to note it in.
+    pub fn count_launch(&mut self, mark: MarkId) -> Option<&mut Vec<Home>> {
+        let job = self.by_mark.get_mut(&mark)?;
+        job.launches += 1;
+        Some(&mut job.homes)
     }
 
     pub fn add_owner(
@@ -304,6 +325,7 @@ impl Jobs {
             self.owned.remove(&(pid, mark, owner));
             if let Some(job) = self.by_mark.get_mut(&mark) {
                 if job.passed_over.remove(&owner) {
+                    job.note_past_launcher(owner);
                     continue;
                 }
                 job.owners.remove(&owner);

@@ -103,8 +103,9 @@ impl Index {
                 }
             }
             Event::Labelled(id, test) => {
-                if let Some(id) = self.get(id).map(|process| process.id) {
-                    self.ancestry.note_test(id, test);
+                if let Some(process) = self.get(id) {
+                    let (id, shown_by) = (process.id, (process.uid, process.nesting.depth()));
+                    self.ancestry.note_test(id, TestName { shown_by, ..test });
                 }
             }
             Event::Signalled(id, signal) => {
@@ -437,9 +438,11 @@ impl Index {
         self.ancestry.launch(id)
     }
 
-    /// The test of a live process's last exec that named one, or else that of its parent.
-    pub fn test(&self, id: ProcessId) -> Option<&Arc<TestName>> {
-        self.ancestry.test(id)
+    /// The test of a live process's last exec that named one, or else that of its parent. It comes
+    /// from an environment, so it does not pass to another user or into a sandbox.
+    pub fn test(&self, process: &Process) -> Option<&Arc<TestName>> {
+        let test = self.ancestry.test(process.id);
+        test.filter(|test| test.shown_by == (process.uid, process.nesting.depth()))
     }
 
     pub fn remember(&self, process: Process) -> Remembered {

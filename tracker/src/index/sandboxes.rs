@@ -44,6 +44,7 @@ pub struct Home {
     at: BootTime,
     /// Otherwise it was found there on an orphan, which may have had it from a namespace above.
     is_certain: bool,
+    launches: u64,
 }
 
 /// A job, to a caller who may be in a sandbox. A value that was brought in there means a job of
@@ -76,6 +77,16 @@ impl<'a> JobFrom<'a> {
     /// Whether the caller may know of it.
     pub fn is_in_sight(self) -> bool {
         self.sandbox.is_none() || self.home().is_some() || self.members().next().is_some()
+    }
+
+    /// Whether no part of it, past or present, has been outside the caller's sandbox.
+    pub fn is_all_in_sight(self) -> bool {
+        let is_its_only_home = |home: &Home| home.launches == self.job.launches;
+        self.sandbox.is_none_or(|sandbox| {
+            sandbox.init.start <= self.job.began
+                && self.home().is_some_and(is_its_only_home)
+                && self.index.members(self.mark).all(|member| self.holds(member))
+        })
     }
 
     /// Whether the process is of the job that the caller means.
@@ -193,6 +204,9 @@ impl Index {
         before: &[Carried],
         sighting: Sighting,
     ) {
+        if !process.nesting.is_known() {
+            return;
+        }
         let (born, is_exec) = (process.id.start, sighting == Sighting::Exec);
         let at = self
             .time
@@ -208,7 +222,7 @@ impl Index {
                 !process.has(Entry::SCANNED) || (parent.nesting.is_known() && !parent.is_init())
             };
             let is_certain = is_exec || parent.is_some_and(is_own_parent);
-            let (Some(homes), inits) = (self.jobs.homes(mark), &self.sandboxes.inits) else {
+            let (Some(homes), inits) = (self.jobs.count_launch(mark), &self.sandboxes.inits) else {
                 continue;
             };
             for namespace in process.nesting.namespaces() {
@@ -220,7 +234,8 @@ impl Index {
                 let earlier = homes
                     .extract_if(.., |home| home.namespace == namespace)
                     .next();
-                let was_certain = earlier.is_some_and(|home| home.is_certain && is_live(&home));
+                let earlier = earlier.filter(is_live);
+                let was_certain = earlier.as_ref().is_some_and(|home| home.is_certain);
                 if homes.len() == MAX_HOMES {
                     let ended = homes
                         .iter()
@@ -233,6 +248,7 @@ impl Index {
                     born,
                     at,
                     is_certain,
+                    launches: earlier.map_or(0, |home| home.launches) + 1,
                 });
             }
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 use tracker_common::ProcessId;
 
 use crate::model::{BootTime, Exit, Sender, SentSignal};
@@ -43,15 +43,33 @@ impl Signals {
         if self.0.is_empty() {
             return None;
         }
-        let is_the_cause = |signal: &SentSignal| match exit.fatal_signal() {
-            Some(number) => signal.number == number,
-            None if exit.status.is_none() => true,
-            None => {
-                [SIGTERM, SIGINT, SIGHUP, SIGQUIT].contains(&signal.number)
-                    && !is_from(id, signal)
-                    && at <= signal.at + REACTION_TIME
-            }
+        let is_the_cause = |signal: &SentSignal| {
+            let fits = match exit.fatal_signal() {
+                Some(number) => signal.number == number,
+                None if exit.status.is_none() => true,
+                None => {
+                    [SIGTERM, SIGINT, SIGHUP, SIGQUIT].contains(&signal.number)
+                        && !is_from(id, signal)
+                }
+            };
+            // It may have outlived any other, and died of a later one that was not reported.
+            fits && (signal.number == SIGKILL || at <= signal.at + REACTION_TIME)
         };
         self.0.remove(&id)?.into_iter().rfind(is_the_cause)
     }
+}
+
+#[test]
+fn only_a_kill_is_blamed_long_after() {
+    let is_blamed = |number, status, seconds| {
+        let (mut signals, id, at) = (Signals::default(), ProcessId::new(2, 0), BootTime::default());
+        let sender = Sender::Kernel;
+        signals.note(id, SentSignal { number, at, sender });
+        let exit = Exit { status, ..Exit::default() };
+        signals.take_cause(id, exit, at + Duration::from_secs(seconds)).is_some()
+    };
+    for status in [Some(SIGTERM), Some(0), None] {
+        assert_eq!([1, 3600].map(|wait| is_blamed(SIGTERM, status, wait)), [true, false]);
+    }
+    assert!(is_blamed(SIGKILL, Some(SIGKILL), 3600));
 }

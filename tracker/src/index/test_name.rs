@@ -10,6 +10,8 @@ pub struct TestName {
     pub at: BootTime,
     /// The values, by the positions of their variables in the configuration.
     pub parts: BTreeMap<u32, Box<[u8]>>,
+    /// The uid of the process that showed them, and the depth of its pid namespace.
+    pub(super) shown_by: (u32, usize),
 }
 
 impl TestName {
@@ -20,7 +22,7 @@ impl TestName {
         let cut = |value: &[u8]| value[..value.len().min(Self::MAX_PART_BYTES)].into();
         let parts = parts.filter(|(_, value)| !value.is_empty());
         let parts = BTreeMap::from_iter(parts.map(|(position, value)| (position, cut(value))));
-        (!parts.is_empty()).then_some(Self { at, parts })
+        (!parts.is_empty()).then_some(Self { at, parts, ..Self::default() })
     }
 
     pub fn text(&self) -> String {

@@ -3,7 +3,6 @@
 use tracker_common::{MarkId, Totals};
 
 use super::{Tracking, Usage};
-use crate::index::Process;
 use crate::model::{JobUsage, Sandbox};
 
 /// It is taken before the live members are read. A member that it has counted is then ending, and
@@ -19,13 +18,8 @@ pub struct Account {
 impl Tracking {
     /// As seen from `sandbox`.
     pub fn account(&self, mark: MarkId, sandbox: Option<Sandbox>) -> Account {
-        let job = self.index.job(mark);
-        let job = job.filter(|job| {
-            sandbox.is_none_or(|sandbox| {
-                let is_inside = |member: &Process| self.index.is_in(sandbox, member);
-                sandbox.init.start <= job.began && self.index.members(mark).all(is_inside)
-            })
-        });
+        let job = self.index.job_from(sandbox, mark);
+        let job = job.filter(|it| it.is_all_in_sight()).map(|it| it.job);
         let counted = job.and_then(|_| self.counted(mark));
         Account {
             exited: counted.map(|(totals, _)| totals).unwrap_or_default(),

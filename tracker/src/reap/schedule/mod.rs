@@ -18,7 +18,7 @@ use crate::config::{Config, Markers};
 use crate::model::BootTime;
 use automatic::Candidates;
 pub use automatic::{Candidate, oldest_unkept, policy_of};
-pub use branches::Runaway;
+pub use branches::{Runaway, Sizes};
 pub use deferred::DeferredReap;
 
 /// How often an exit is looked for where no event reports it.

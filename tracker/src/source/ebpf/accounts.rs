@@ -40,6 +40,11 @@ impl Accounts {
         }
     }
 
+    /// An exit has gone uncounted, so the totals of all jobs so far may fall short.
+    pub fn note_miss(&self) -> io::Result<()> {
+        self.counted_since.set(0, &platform::uptime())
+    }
+
     /// For a job that has long had no member, so that no probe is adding to it.
     pub fn close(&self, mark: MarkId) -> io::Result<()> {
         self.totals.remove(&mark).map(drop)

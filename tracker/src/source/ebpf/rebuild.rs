@@ -50,6 +50,9 @@ impl Probes {
         }
         // It stays due until the end, since a client that hangs up can cancel this call.
         let repair = repair.clone();
+        if repair.follows_lost(Hook::Exit) {
+            self.programs.accounts.note_miss()?;
+        }
         let examine_all = repair.follows_lost(Hook::Exec) || !repair.new_markers.is_empty();
         let verify = examine_all || repair.lost_runs.contains(&true);
         let unstored = self.read_processes(index, verify)?;
