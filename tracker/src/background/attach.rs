@@ -6,10 +6,10 @@ use std::os::fd::OwnedFd;
 use anyhow::{Result, ensure};
 use rustix::termios::tcsetwinsize;
 
-use super::client::open_log;
 use super::follow::Follower;
 use super::log::{Line, Streams};
 use super::lookup::Access;
+use super::output::open_log;
 use super::record::Record;
 use super::{Client, OutputQuery, Refused, terminal};
 use crate::config::JOB_MARKER;

@@ -1,29 +1,27 @@
-//! The operations on background jobs, as the command line and the MCP server share them.
+//! What the command line and the MCP server share: starting jobs, keeping their records current,
+//! and asking their supervisors. Other files add an operation each.
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 
 use super::control::{self, Request};
-use super::log::{Cursor, Log, Streams, Tail, TailQuery};
 use super::lookup::Access;
-use super::matcher::Matcher;
 use super::members::{Members, job_name};
-use super::notice::{Notice, Queue};
-use super::record::{Reason, Record, Status, StoppedBy};
+use super::notice::Notice;
+use super::queue::Queue;
+use super::record::{Record, Status};
 use super::scope::Scope;
 use super::store::{Job, Store};
 use super::supervisor::handover::{self, Origin, Plan};
 use super::watch::Change;
-use super::{Pace, Refused, StopOptions, fresh_id, process};
+use super::{Pace, Refused, fresh_id, process};
 use crate::client::{self, Purpose};
-use crate::daemon;
-use crate::protocol::{JobName, Outcome};
+use crate::protocol::JobName;
 
 /// How long a supervisor gets to write a job's last notice, once the record says it has ended.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -34,47 +32,6 @@ pub struct Client {
     pub(super) scope: Scope,
     /// Held from a session's first job on.
     session_lock: Mutex<Option<File>>,
-}
-
-#[derive(Default)]
-pub struct OutputQuery {
-    pub streams: Streams,
-    pub lines: usize,
-    pub filter: Option<String>,
-    pub regex: bool,
-    pub after: Cursor,
-}
-
-impl OutputQuery {
-    pub(super) fn matcher(&self) -> Result<Option<Matcher>> {
-        self.filter
-            .as_ref()
-            .map(|filter| Matcher::single(filter, self.regex))
-            .transpose()
-    }
-
-    pub(super) fn tail(&self, job: &Job, whole_lines: bool) -> Result<Tail> {
-        let query = TailQuery {
-            streams: self.streams,
-            lines: self.lines,
-            after: self.after,
-            whole_lines,
-        };
-        Ok(open_log(&job.dir)?.tail(&query, self.matcher()?.as_mut())?)
-    }
-}
-
-#[derive(Serialize)]
-pub struct Output {
-    pub name: String,
-    pub status: Status,
-    pub log_error: Option<String>,
-    #[serde(flatten)]
-    pub tail: Tail,
-}
-
-pub(super) fn open_log(dir: &Path) -> Result<Log> {
-    Log::open(dir).with_context(|| format!("cannot read the logs in {}", dir.display()))
 }
 
 impl Client {
@@ -188,7 +145,7 @@ impl Client {
     }
 
     /// Changes the record of an unfinished job that has no supervisor.
-    fn amend(&self, job: &mut Job, change: impl FnOnce(&mut Record)) -> Result<()> {
+    pub(super) fn amend(&self, job: &mut Job, change: impl FnOnce(&mut Record)) -> Result<()> {
         let store = self.store.lock()?;
         job.reload()?;
         if !job.record.is_finished() {
@@ -202,23 +159,6 @@ impl Client {
             }
         }
         Ok(())
-    }
-
-    pub fn output(&self, name: &str, query: &OutputQuery) -> Result<Output> {
-        let job = self.find(name, Access::Read)?;
-        let tail = query.tail(&job, false)?;
-        let Record {
-            name,
-            status,
-            log_error,
-            ..
-        } = job.record;
-        Ok(Output {
-            name,
-            status,
-            log_error,
-            tail,
-        })
     }
 
     pub(super) fn ask(
@@ -243,67 +183,5 @@ impl Client {
     pub fn update(&self, name: &str, change: Change) -> Result<Record> {
         let mut job = self.find(name, Access::Change)?;
         Ok(self.ask(&mut job, &Request::Update(change))?.0)
-    }
-
-    /// Returns once the job is gone, or has outlasted the reap.
-    pub fn stop(&self, name: &str, options: StopOptions) -> Result<Record> {
-        daemon::grace(Some(options.grace.as_millis() as u64))?;
-        let mut job = self.find(name, Access::Change)?;
-        if job.record.supervisor_pid.is_some()
-            && self.ask(&mut job, &Request::Stop(options)).is_ok()
-        {
-            let patience = options.patience();
-            let (began, mut pace) = (Instant::now(), Pace::default());
-            self.refresh(&mut job)?;
-            while job.record.status == Status::Terminating && began.elapsed() < patience {
-                pace.pause();
-                self.refresh(&mut job)?;
-            }
-            if job.record.cleanup.is_some()
-                && !matches!(job.record.status, Status::Running | Status::Terminating)
-            {
-                return Ok(job.record);
-            }
-        }
-        self.refresh(&mut job)?;
-        let is_clean = job.record.outcome() == Some(Outcome::Clean);
-        let has_nothing_left = is_clean && !options.include_kept && !options.force
-            || job.record.reason == Some(Reason::SpawnError);
-        if job.record.is_finished() && has_nothing_left {
-            return Ok(job.record);
-        }
-        self.stop_unaided(job, options)
-    }
-
-    /// For a job whose supervisor is gone or does not answer.
-    fn stop_unaided(&self, mut job: Job, options: StopOptions) -> Result<Record> {
-        let (is_ours, dir) = (!job.is_supervised(), job.dir.clone());
-        let mut apply = |change: &dyn Fn(&mut Record)| -> Result<Record> {
-            if is_ours {
-                self.amend(&mut job, change)?;
-            } else {
-                // A slow supervisor may have seen the end by now, and it knows the exit status.
-                match self.find(&job.record.id, Access::Read) {
-                    Ok(latest) if latest.record.is_finished() => job = latest,
-                    _ => change(&mut job.record),
-                }
-            }
-            Ok(job.record.clone())
-        };
-        let record =
-            apply(&|record| record.stopped_by = record.stopped_by.or(Some(StoppedBy::Request)))?;
-        let cleanup = self.members.reap(&Job { dir, record }, options);
-        let record = apply(&|record| {
-            record.cleanup = Some(cleanup.clone());
-            if cleanup.outcome == Outcome::Survivors {
-                record.note_kill_timeout()
-            } else {
-                record.finish()
-            }
-        })?;
-        Ok(Record {
-            cleanup: Some(cleanup),
-            ..record
-        })
     }
 }

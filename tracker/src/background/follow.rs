@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::client::open_log;
 use super::lines::{Block, Lines};
 use super::log::{Chunk, Cursor, Line, PerStream, Stream, Streams};
 use super::lookup::Access;
+use super::output::open_log;
 use super::store::Job;
 use super::{Client, OutputQuery, Pace, Refused, terminal, text};
 

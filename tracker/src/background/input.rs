@@ -9,10 +9,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use serde::Serialize;
 
-use super::client::open_log;
 use super::control::Request;
 use super::log::Cursor;
 use super::lookup::Access;
+use super::output::open_log;
 use super::store::Job;
 use super::terminal::Keyboard;
 use super::{Client, Refused};

@@ -6,113 +6,26 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
+use super::cleanup::Cleanup;
 use super::process::{self, Process};
 use super::record::{Exit, Record, timestamp};
-use super::rules;
 use super::store::Job;
+use super::{StopOptions, rules};
 use crate::client::{self, Link, OwnJob, Purpose, Unavailable, Watcher};
 use crate::config::JOB_MARKER;
 use crate::launch::Launch;
 use crate::model::{self, Doubt};
 use crate::protocol::{
-    AdoptParams, Basis, CheckParams, DEFAULT_GRACE, ExitStatus, JobName, Left, ListParams,
-    MarkersParams, Outcome, ProcessInfo, ReapParams, Verdict, WaitParams,
+    AdoptParams, Basis, CheckParams, ExitStatus, JobName, ListParams, MarkersParams, Outcome,
+    ProcessInfo, ReapParams, WaitParams,
 };
 use crate::reap::Launcher;
 use crate::source::platform;
 
-/// Beyond the graces.
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
-const MOST_LISTED: usize = 50;
 const RECONNECT: Duration = Duration::from_millis(200);
 /// How long the daemon gets to tell the status of a process that has ended.
 const STATUS_PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct StopOptions {
-    pub grace: Duration,
-    pub include_kept: bool,
-    #[serde(default)]
-    pub force: bool,
-    #[serde(skip)]
-    pub linger: Duration,
-}
-
-impl Default for StopOptions {
-    fn default() -> Self {
-        Self {
-            grace: DEFAULT_GRACE,
-            include_kept: false,
-            force: false,
-            linger: Duration::ZERO,
-        }
-    }
-}
-
-impl StopOptions {
-    /// How long a client waits for the supervisor to be done with a stop.
-    pub fn patience(&self) -> Duration {
-        self.grace.saturating_mul(2).saturating_add(STOP_PATIENCE)
-    }
-}
-
-/// What a record keeps of a [`Verdict`], whose lists have no bound.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Cleanup {
-    pub outcome: Outcome,
-    pub basis: Basis,
-    /// How many processes were signalled.
-    pub stopped: usize,
-    pub survivors: Vec<Left>,
-    pub spared: Vec<Left>,
-    pub cause: Option<String>,
-}
-
-impl From<model::Verdict> for Cleanup {
-    fn from(verdict: model::Verdict) -> Self {
-        let verdict = Verdict::from(verdict);
-        let stopped = verdict.signalled().len();
-        let Verdict {
-            outcome,
-            basis,
-            mut survivors,
-            mut spared,
-            cause,
-            ..
-        } = verdict;
-        survivors.truncate(MOST_LISTED);
-        spared.truncate(MOST_LISTED);
-        Self {
-            outcome,
-            basis,
-            stopped,
-            survivors,
-            spared,
-            cause,
-        }
-    }
-}
-
-impl Cleanup {
-    /// What the reader of a job's status should know besides. A stop is expected to stop things.
-    pub fn remark(&self, was_stopped: bool) -> Option<String> {
-        let pids =
-            |left: &[Left]| Vec::from_iter(left.iter().map(|left| left.pid.to_string())).join(", ");
-        Some(match (self.outcome, self.stopped) {
-            (Outcome::Survivors, _) => format!("could not stop pid {}", pids(&self.survivors)),
-            (Outcome::Unknown, _) => format!(
-                "it is unknown whether anything is left: {}",
-                self.cause.as_deref()?
-            ),
-            (_, 1) if !was_stopped => "stopped 1 process that it left".into(),
-            (_, count @ 2..) if !was_stopped => format!("stopped {count} processes that it left"),
-            _ if !self.spared.is_empty() => format!("left pid {} running", pids(&self.spared)),
-            _ => return None,
-        })
-    }
-}
 
 pub fn job_name(job: &Record) -> Result<JobName> {
     format!("{JOB_MARKER}={}", job.mark)

@@ -6,6 +6,7 @@
 //! only to change something. [`members`] does the reaping, and [`scope`] says whose a name is.
 
 mod attach;
+mod cleanup;
 mod client;
 mod control;
 mod follow;
@@ -16,14 +17,17 @@ mod lookup;
 mod matcher;
 mod members;
 pub mod notice;
+mod output;
 mod ports;
 mod process;
 pub mod program;
+mod queue;
 pub mod record;
 mod restart;
 mod rules;
 mod scope;
 mod signal;
+mod stop;
 mod store;
 pub mod supervisor;
 mod terminal;
@@ -35,13 +39,14 @@ pub mod watch;
 use std::time::Duration;
 
 pub use attach::Attachment;
-pub use client::{Client, OutputQuery};
+pub use client::Client;
 pub use lookup::Listed;
-pub use members::StopOptions;
+pub use output::OutputQuery;
 pub use ports::Port;
 pub use restart::Restart;
 pub use scope::Standing;
 pub use signal::NamedSignal;
+pub use stop::StopOptions;
 pub use wait::{Awaited, WaitOutcome, WaitQuery};
 
 /// For a job or a session.

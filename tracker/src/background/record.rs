@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::Refused;
-use super::members::Cleanup;
+use super::cleanup::Cleanup;
 use super::notice::Attention;
 use super::process::Identity;
 use super::program::Recipe;

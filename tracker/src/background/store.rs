@@ -11,7 +11,7 @@
 //! | `jobs/ID/stdout.N`, ... | the [logs](super::log) |
 //! | `jobs/ID/terminal/` | for a job on a terminal, a second log with the bytes as they were sent |
 //! | `sessions/ID/` | is locked by the MCP server of that session while it runs |
-//! | `notices/` | the [notices](super::notice) |
+//! | `notices/` | the [queue of notices](super::queue) |
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{CWD, RenameFlags};
 
-use super::notice::Queue;
+use super::queue::Queue;
 use super::record::{Record, VERSION};
 use super::scope::{Scope, Standing, project_of};
 use super::{Pace, Refused};

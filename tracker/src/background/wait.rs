@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::client::open_log;
 use super::follow::Follower;
 use super::lines::{Block, Lines};
 use super::log::{Chunk, Cursor, Line, PerStream, Stream, Streams};
 use super::lookup::Access;
 use super::matcher::Matcher;
+use super::output::open_log;
 use super::ports::{Port, PortWatch};
 use super::record::Record;
 use super::{Client, OutputQuery};

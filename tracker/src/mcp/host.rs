@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tools::{Call, Nothing, seconds};
+use super::arguments::{Nothing, seconds};
+use super::tools::Call;
 use crate::protocol::{
     DEFAULT_GRACE, JobName, LeaksParams, ReapParams, SortKey, SummaryParams, TreeParams,
 };

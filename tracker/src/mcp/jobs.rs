@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tools::{Call, NameOrNumber, Nothing, seconds};
+use super::arguments::{NameOrNumber, Nothing, seconds};
+use super::tools::Call;
 use crate::background::log::{Cursor, DEFAULT_LINES, Line, Stream, Streams};
 use crate::background::record::Record;
 use crate::background::watch::{Change, Watch};

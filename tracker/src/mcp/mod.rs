@@ -1,5 +1,6 @@
 //! The MCP server: background jobs, trees and reaps as tools for an assistant, over stdio.
 
+mod arguments;
 mod host;
 mod jobs;
 mod progress;

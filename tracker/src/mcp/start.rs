@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arguments::NameOrNumber;
 use super::jobs::{stop_options, view};
-use super::tools::{Call, NameOrNumber};
+use super::tools::Call;
 use super::wait::{await_job, query};
 use crate::background::notice::Attention;
 use crate::background::program::{Program, Variables};

@@ -1,21 +1,16 @@
 //! The list of tools. The comments on their arguments are what an assistant reads in the schemas.
 
-use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rmcp::handler::server::common::schema_for_input;
 use rmcp::model::ToolAnnotations;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::session::Session;
 use super::{host, jobs, start, wait};
-
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 pub struct Call<'a> {
     pub session: &'a Session,
@@ -103,34 +98,4 @@ pub fn all() -> Result<Vec<Tool>> {
     ]
     .into_iter()
     .collect()
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Nothing {}
-
-#[derive(Deserialize, JsonSchema)]
-#[schemars(inline)]
-pub struct NameOrNumber(#[schemars(schema_with = "string_or_integer")] Value);
-
-fn string_or_integer(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": ["string", "integer"]})
-}
-
-impl NameOrNumber {
-    pub fn parse<T: FromStr>(&self) -> Result<T, T::Err> {
-        match &self.0 {
-            Value::String(name) => name.parse(),
-            number => number.to_string().parse(),
-        }
-    }
-}
-
-pub fn seconds(given: Option<f64>, default: Duration) -> Result<Duration> {
-    let duration = given.map_or(Some(default), |seconds| {
-        Duration::try_from_secs_f64(seconds).ok()
-    });
-    duration
-        .filter(|&duration| duration <= LONGEST_WAIT)
-        .with_context(|| format!("seconds run from 0 to {}", LONGEST_WAIT.as_secs()))
 }

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arguments::{NameOrNumber, seconds};
 use super::jobs::{labelled, view};
-use super::tools::{Call, NameOrNumber, seconds};
+use super::tools::Call;
 use crate::background::log::{Cursor, Streams};
 use crate::background::{WaitOutcome, WaitQuery};
 

@@ -11,8 +11,8 @@ use rustix::process::WaitOptions;
 use signal_hook::iterator::Signals;
 
 use crate::background::Pace;
+use crate::background::cleanup::Cleanup;
 use crate::background::control::{self, Caller, Request};
-use crate::background::members::Cleanup;
 use crate::background::record::{Exit, StoppedBy};
 use crate::protocol::Exceeded;
 use crate::source::{Standby, signal_actions};

@@ -3,7 +3,9 @@
 mod adopt;
 mod args;
 mod attach;
+mod list;
 mod notices;
+mod output;
 mod wait;
 
 use std::io::{self, IsTerminal, Write};
@@ -16,18 +18,16 @@ use serde_json::json;
 
 use self::args::Command;
 pub use self::args::Options as Args;
-use super::output::{Closed, Format, say};
-use super::text::{Column, Cut, Page, Table, columns};
+#[cfg(test)]
+pub use self::list::table;
+use super::output::{Closed, Format};
+use super::text::Page;
 use super::{Global, exit, exit_status};
-use crate::background::log::Line;
 use crate::background::program::{Program, Variables};
 use crate::background::record::Record;
 use crate::background::supervisor::handover::Origin;
 use crate::background::watch::Change;
-use crate::background::{Client, Listed, OutputQuery, Restart, Standing, WaitQuery, supervisor};
-
-/// Enough characters of a session's id to tell whose jobs belong together.
-const SHOWN_OF_SESSION: usize = 6;
+use crate::background::{Client, Restart, WaitQuery, supervisor};
 
 pub fn run(global: &Global, args: Args) -> Result<u8> {
     // A pipe to a job or its supervisor breaks with a context, so a bare one is stdout.
@@ -156,83 +156,6 @@ impl Bg {
         Ok(self.report(&sent, &text)?)
     }
 
-    fn list(&self, all: bool) -> Result<()> {
-        let listing = self.client.list(all)?;
-        listing.warnings.iter().for_each(say);
-        match &listing.jobs[..] {
-            jobs if self.json || jobs.is_empty() => {
-                self.report(&json!({"jobs": jobs}), "no background jobs")?;
-            }
-            jobs => super::output::print(&table(&Page::stdout(), jobs))?,
-        }
-        if listing.running_elsewhere > 0 && !self.json {
-            let count = listing.running_elsewhere;
-            say(format_args!(
-                "running in other projects: {count}; --all lists them"
-            ));
-        }
-        Ok(())
-    }
-
-    fn output(&self, args: args::Output) -> Result<()> {
-        let args::Output {
-            name,
-            lines,
-            filter,
-            regex,
-            ..
-        } = args;
-        let query = OutputQuery {
-            streams: args.stream,
-            lines,
-            filter,
-            regex,
-            after: args.after.unwrap_or_default(),
-        };
-        let goes_on = || args.follow && is_read();
-        let missed = |bytes| say(format_args!("{bytes} bytes were rotated away"));
-        if args.raw {
-            return self.client.follow_bytes(&name, &query, goes_on, |chunk| {
-                if chunk.missed > 0 {
-                    missed(chunk.missed);
-                }
-                io::stdout()
-                    .write_all(chunk.bytes)
-                    .and_then(|()| io::stdout().flush())
-            });
-        }
-        if args.follow {
-            return self
-                .client
-                .follow_lines(&name, &query, goes_on, missed, |lines| {
-                    self.print_lines(lines)
-                });
-        }
-        let output = self.client.output(&name, &query)?;
-        if self.json {
-            return Ok(self.report(&output, "")?);
-        }
-        self.print_lines(&output.tail.lines)?;
-        if output.tail.truncated && output.tail.lines.len() < lines {
-            say("earlier output is left out; --raw prints all that the log holds");
-        }
-        if let Some(error) = output.log_error {
-            say(format_args!("some output was lost: {error}"));
-        }
-        Ok(())
-    }
-
-    fn print_lines(&self, lines: &[Line]) -> io::Result<()> {
-        let mut out = io::BufWriter::new(io::stdout().lock());
-        for line in lines {
-            match self.json {
-                true => writeln!(out, "{}", serde_json::to_string(line)?)?,
-                false => writeln!(out, "{}", line.text)?,
-            }
-        }
-        out.flush()
-    }
-
     fn write(&self, args: args::Write) -> Result<()> {
         let input: Box<dyn io::Read> = match args.text {
             None if args.close && io::stdin().is_terminal() => Box::new(io::empty()),
@@ -295,38 +218,6 @@ fn status_of(job: &Record) -> u8 {
 
 fn describe(job: &Record) -> String {
     format!("{}: {}", job.name, job.summary())
-}
-
-pub(super) fn table(page: &Page, jobs: &[Listed]) -> String {
-    let has_other_projects = jobs.iter().any(|it| it.standing == Standing::OtherProject);
-    let needs_ids = jobs.iter().any(|it| it.standing > Standing::Project);
-    Table::new(jobs)
-        .column(Column::text("NAME").elided(Cut::End, 24), |it| {
-            it.job.name.clone()
-        })
-        .column(Column::text("ID").if_any(), |it| {
-            needs_ids.then(|| it.job.id.clone())
-        })
-        .column(
-            Column::text("PROJECT").elided(Cut::Start, 12).if_any(),
-            |it| it.job.scope.project.clone().filter(|_| has_other_projects),
-        )
-        .column(Column::text("SESSION").optional(1).if_any(), |it| {
-            let session = it.job.scope.session.as_ref()?;
-            Some(session.chars().take(SHOWN_OF_SESSION).collect::<String>())
-        })
-        .column(columns::PID.optional(2), |it| {
-            it.job.pid.map(|pid| pid.to_string())
-        })
-        .column(Column::number("TIME").optional(3), |it| {
-            page.between(&it.job.started, it.job.ended.as_deref())
-        })
-        .column(Column::text("STATUS").elided(Cut::End, 20), |it| {
-            it.job.summary()
-        })
-        .column(columns::DIRECTORY.optional(4), |it| it.job.dir.clone())
-        .column(Column::COMMAND, |it| it.job.command.clone())
-        .render(page)
 }
 
 /// Whether stdout still has a reader, so that `| head` ends a stream that has gone quiet.
