@@ -16,15 +16,16 @@ use super::notice::Notice;
 use super::queue::Queue;
 use super::record::{Record, Status};
 use super::scope::Scope;
+use super::spec::{JobSpec, Work};
 use super::store::{Job, Store};
-use super::supervisor::handover::{self, Origin, Plan};
+use super::supervisor::handover;
 use super::watch::Change;
 use super::{Pace, Refused, fresh_id, process};
 use crate::client::{self, Purpose};
 use crate::protocol::JobName;
 
 /// How long a supervisor gets to write a job's last notice, once the record says it has ended.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const LAST_NOTICE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Client {
     pub(super) store: Store,
@@ -55,15 +56,15 @@ impl Client {
         self.store.notices()
     }
 
-    pub fn start(&self, mut plan: Plan) -> Result<Record> {
-        plan.scope.project.clone_from(&self.scope.project);
-        self.claim(&mut plan)?;
-        self.launch(&plan)
+    pub fn start(&self, mut spec: JobSpec) -> Result<Record> {
+        spec.scope.project.clone_from(&self.scope.project);
+        self.assign_session(&mut spec)?;
+        self.launch(&spec)
     }
 
     /// Makes the job that of the caller's session, or of none.
-    pub(super) fn claim(&self, plan: &mut Plan) -> Result<()> {
-        plan.scope.session.clone_from(&self.scope.session);
+    pub(super) fn assign_session(&self, spec: &mut JobSpec) -> Result<()> {
+        spec.scope.session.clone_from(&self.scope.session);
         if let Some(session) = &self.scope.session {
             let mut lock = self
                 .session_lock
@@ -73,13 +74,13 @@ impl Client {
                 *lock = Some(self.store.hold_session(session)?);
             }
             // The supervisor watches this process, so its job ends even if this one is killed.
-            plan.ends_with = (!plan.keep).then(std::process::id);
+            spec.ends_with = (!spec.keep).then(std::process::id);
         }
         Ok(())
     }
 
-    pub(super) fn launch(&self, plan: &Plan) -> Result<Record> {
-        if let Origin::Adopted(adoption) = &plan.origin
+    pub(super) fn launch(&self, spec: &JobSpec) -> Result<Record> {
+        if let Work::Adopted(adoption) = &spec.work
             && adoption.exit.is_none()
         {
             let pid = adoption.pid;
@@ -88,15 +89,15 @@ impl Client {
         }
         if let Err(unavailable) = self.members.link(Purpose::Start).hesitates()? {
             client::say_if_daemon_is_lost(&unavailable);
-            if plan.keep && matches!(plan.origin, Origin::Adopted(_)) {
+            if spec.keep && matches!(spec.work, Work::Adopted(_)) {
                 client::say(format_args!(
                     "only a daemon can keep a running process from the jobs that it is in"
                 ));
             }
         }
         // Frees the name of a job that ended with no supervisor to say so.
-        self.jobs(|record| record.name == plan.name)?;
-        handover::fork(plan, &self.store, self.members.socket())
+        self.jobs(|record| record.name == spec.name)?;
+        handover::fork(spec, &self.store, self.members.socket())
     }
 
     pub(super) fn jobs(&self, chosen: impl Fn(&Record) -> bool) -> Result<Vec<Job>> {
@@ -123,7 +124,7 @@ impl Client {
 
     /// Brings the record up to date, from the processes themselves if the supervisor is gone.
     pub(super) fn refresh(&self, job: &mut Job) -> Result<()> {
-        let (deadline, mut pace) = (Instant::now() + LAST_WORDS, Pace::default());
+        let (deadline, mut pace) = (Instant::now() + LAST_NOTICE_PATIENCE, Pace::default());
         loop {
             // In this order, since a supervisor saves before it lets go.
             let is_supervised = job.is_supervised();

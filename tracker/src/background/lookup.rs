@@ -105,7 +105,7 @@ impl Client {
             self.reaches(standing, access),
             Refused::new(format!(
                 "no job is named `{name}` here, but an id works from anywhere: {}",
-                whereabouts(jobs.iter())
+                ids_and_places(jobs.iter())
             ))
         );
         let is_rival = |(its, job): &&(Standing, Job)| match standing {
@@ -118,7 +118,7 @@ impl Client {
             rivals.clone().next().is_none(),
             Refused::new(format!(
                 "several jobs are named `{name}`, so give an id: {}",
-                whereabouts(jobs[..1].iter().chain(rivals))
+                ids_and_places(jobs[..1].iter().chain(rivals))
             ))
         );
         Ok(jobs.swap_remove(0).1)
@@ -164,7 +164,7 @@ impl Client {
     }
 }
 
-fn whereabouts<'a>(jobs: impl Iterator<Item = &'a (Standing, Job)>) -> String {
+fn ids_and_places<'a>(jobs: impl Iterator<Item = &'a (Standing, Job)>) -> String {
     let mut named = Vec::from_iter(jobs.map(|(standing, Job { record, .. })| {
         let place = match (standing, &record.scope.project) {
             (Standing::OtherProject, Some(project)) => format!("in {project}"),

@@ -27,6 +27,7 @@ mod restart;
 mod rules;
 mod scope;
 mod signal;
+pub mod spec;
 mod stop;
 mod store;
 pub mod supervisor;

@@ -7,7 +7,7 @@ use super::control::Request;
 use super::lookup::Access;
 use super::program::{Program, Variables};
 use super::record::Record;
-use super::supervisor::handover::{Origin, Plan};
+use super::spec::{JobSpec, Work};
 use super::{Client, Refused, StopOptions};
 use crate::daemon;
 
@@ -72,7 +72,7 @@ impl Client {
                 old.name
             );
         }
-        let mut plan = Plan {
+        let mut spec = JobSpec {
             name: old.name,
             scope: old.scope,
             dir: Some(old.dir.into()),
@@ -81,11 +81,11 @@ impl Client {
             inbox: old.inbox,
             on_end: old.on_end,
             watches: old.watches,
-            origin: Origin::Command(program),
+            work: Work::Command(program),
         };
-        if !(plan.scope.session.as_ref()).is_some_and(|session| self.store.is_live(session)) {
-            self.claim(&mut plan)?;
+        if !(spec.scope.session.as_ref()).is_some_and(|session| self.store.is_live(session)) {
+            self.assign_session(&mut spec)?;
         }
-        Ok((old.id, self.launch(&plan)?))
+        Ok((old.id, self.launch(&spec)?))
     }
 }

@@ -72,11 +72,11 @@ impl Client {
         if job.record.is_finished() && has_nothing_left {
             return Ok(job.record);
         }
-        self.stop_unaided(job, options)
+        self.stop_without_supervisor(job, options)
     }
 
     /// For a job whose supervisor is gone or does not answer.
-    fn stop_unaided(&self, mut job: Job, options: StopOptions) -> Result<Record> {
+    fn stop_without_supervisor(&self, mut job: Job, options: StopOptions) -> Result<Record> {
         let (is_ours, dir) = (!job.is_supervised(), job.dir.clone());
         let mut apply = |change: &dyn Fn(&mut Record)| -> Result<Record> {
             if is_ours {

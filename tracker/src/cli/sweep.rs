@@ -74,8 +74,8 @@ pub(super) fn text(page: &Page, sweep: &Sweep, stage: Stage) -> String {
         Stage::Done => lines([results(page, &sweep.jobs), notes]),
         Stage::DryRun | Stage::Plan => {
             let plans = Vec::from_iter(sweep.jobs.iter().map(|swept| &swept.result));
-            let gain = page.toned(&verdict::gain(&plans, stage), Tone::Strong);
-            lines([plan(page, &sweep.jobs, stage), notes, gain])
+            let forecast = page.toned(&verdict::forecast(&plans, stage), Tone::Strong);
+            lines([plan(page, &sweep.jobs, stage), notes, forecast])
         }
     }
 }
@@ -97,7 +97,7 @@ fn job_table<'a>(page: &Page, jobs: &'a [SweptJob]) -> Table<'a, SweptJob> {
 fn plan(page: &Page, jobs: &[SweptJob], stage: Stage) -> String {
     let overview = job_table(page, jobs)
         .column(Column::number("TO STOP"), |swept| {
-            verdict::doomed(&swept.result).count().to_string()
+            verdict::to_stop(&swept.result).count().to_string()
         })
         .column(Column::number("TO LEAVE"), |swept| {
             swept.result.spared.len().to_string()

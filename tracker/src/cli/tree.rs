@@ -20,13 +20,13 @@ const MAX_INDENT: usize = 32;
 const WIDTH_PER_INDENT: usize = 10;
 
 #[derive(Clone)]
-enum Top {
+enum Root {
     Process(u32),
     /// A tmux pane, as `%3`.
     Pane(String),
 }
 
-impl std::str::FromStr for Top {
+impl std::str::FromStr for Root {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -38,7 +38,7 @@ impl std::str::FromStr for Top {
     }
 }
 
-impl Top {
+impl Root {
     fn pid(&self) -> Result<u32> {
         match self {
             Self::Process(pid) => Ok(*pid),
@@ -52,11 +52,11 @@ impl Top {
 }
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("what").args(["top", "job", "marker"]).required(true))]
+#[command(group = clap::ArgGroup::new("what").args(["root", "job", "marker"]).required(true))]
 pub struct Args {
     /// The process at the top of the tree, or a tmux pane such as %3
     #[arg(value_name = "PID|PANE")]
-    top: Option<Top>,
+    root: Option<Root>,
     /// The processes of the job that has this id
     #[arg(long, value_name = "ID")]
     job: Option<String>,
@@ -68,7 +68,7 @@ pub struct Args {
         long,
         visible_alias = "uid",
         value_name = "NAME",
-        conflicts_with = "top"
+        conflicts_with = "root"
     )]
     user: Option<User>,
     /// Name MCP servers as this file does: .mcp.json, ~/.claude.json, Codex's config.toml or opencode.json
@@ -93,7 +93,7 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
         mcp_servers.extend(servers);
     }
     let params = TreeParams {
-        pid: args.top.as_ref().map(Top::pid).transpose()?,
+        pid: args.root.as_ref().map(Root::pid).transpose()?,
         job: args.job,
         marker: args.marker,
         uid: args.user.map(|user| user.0),

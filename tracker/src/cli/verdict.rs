@@ -80,7 +80,7 @@ pub fn text(page: &Page, verdict: &Verdict, stage: Stage) -> String {
     let last = match stage {
         Stage::DryRun | Stage::Plan if !verdict.survivors.is_empty() => {
             let cause = verdict.cause.iter().map(|cause| page.prose(cause));
-            lines(cause.chain([page.toned(&gain(&[verdict], stage), Tone::Strong)]))
+            lines(cause.chain([page.toned(&forecast(&[verdict], stage), Tone::Strong)]))
         }
         _ => page.toned(&outcome(verdict), tone(verdict.outcome)),
     };
@@ -119,7 +119,7 @@ fn stopped(verdict: &Verdict) -> Vec<u32> {
 }
 
 /// The processes that a plan stops.
-pub fn doomed(plan: &Verdict) -> impl Iterator<Item = u32> {
+pub fn to_stop(plan: &Verdict) -> impl Iterator<Item = u32> {
     let running = plan
         .survivors
         .iter()
@@ -128,16 +128,16 @@ pub fn doomed(plan: &Verdict) -> impl Iterator<Item = u32> {
 }
 
 /// What these plans stop and free together.
-pub fn gain(plans: &[&Verdict], stage: Stage) -> String {
+pub fn forecast(plans: &[&Verdict], stage: Stage) -> String {
     // Nested jobs share processes.
-    let doomed = HashSet::from_iter(plans.iter().flat_map(|plan| doomed(plan)));
+    let to_stop = HashSet::from_iter(plans.iter().flat_map(|plan| to_stop(plan)));
     let described = plans.iter().flat_map(|plan| &plan.processes);
     let usages = described.filter_map(|process| Some((process.pid, process.usage.as_ref()?)));
     let usages = HashMap::from_iter(usages);
     let total = |goes| {
         let part = usages
             .iter()
-            .filter(|(pid, _)| doomed.contains(pid) == goes);
+            .filter(|(pid, _)| to_stop.contains(pid) == goes);
         Usage::total(part.map(|(_, &usage)| usage))
     };
     let (mut freed, held) = (total(true), total(false));
@@ -156,7 +156,7 @@ pub fn gain(plans: &[&Verdict], stage: Stage) -> String {
         Stage::DryRun => "dry run: a reap would",
         _ => "This will",
     };
-    format!("{opening} stop {}{frees}.", processes(doomed.len()))
+    format!("{opening} stop {}{frees}.", processes(to_stop.len()))
 }
 
 pub struct Row<'a> {

@@ -159,7 +159,7 @@ pub fn update(
         .session
         .client
         .update(&name, Change { clear, remove, add })?;
-    call.session.take_notices_of(&job);
+    call.session.follow_notices_of(&job);
     Ok(json!({"name": job.name, "watches": job.watches}))
 }
 

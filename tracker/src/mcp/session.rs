@@ -11,7 +11,7 @@ use super::reply::NOTICE_BYTES;
 use crate::background::notice::Notice;
 use crate::background::program::Program;
 use crate::background::record::Record;
-use crate::background::supervisor::handover::{Origin, Plan};
+use crate::background::spec::{JobSpec, Work};
 use crate::background::{Client, Restart, Standing, StopOptions};
 use crate::client::Backend;
 
@@ -53,13 +53,13 @@ impl Session {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn start(&self, plan: Plan) -> Result<Record> {
-        let program = match &plan.origin {
-            Origin::Command(program) => Some(program.clone()),
-            Origin::Adopted(_) => None,
+    pub fn start(&self, spec: JobSpec) -> Result<Record> {
+        let program = match &spec.work {
+            Work::Command(program) => Some(program.clone()),
+            Work::Adopted(_) => None,
         };
         let inbox = self.inbox.clone();
-        let job = self.client.start(Plan { inbox, ..plan })?;
+        let job = self.client.start(JobSpec { inbox, ..spec })?;
         if let Some(program) = program {
             let programs = &mut self.memory().programs;
             programs.truncate(MOST_PROGRAMS - 1);
@@ -83,7 +83,7 @@ impl Session {
     }
 
     /// From now on the job's notices ride along on this server's results, whoever started it.
-    pub fn take_notices_of(&self, job: &Record) {
+    pub fn follow_notices_of(&self, job: &Record) {
         let updated = &mut self.memory().updated;
         if !updated.contains(&job.id) {
             updated.truncate(MOST_UPDATED - 1);

@@ -17,7 +17,7 @@ use super::wait::{await_job, query};
 use crate::background::notice::Attention;
 use crate::background::program::{Program, Variables};
 use crate::background::record::{OnEnd, Record};
-use crate::background::supervisor::handover::{Adoption, Origin, Plan};
+use crate::background::spec::{Adoption, JobSpec, Work};
 use crate::background::watch::Watch;
 use crate::background::{self, WaitQuery};
 use crate::config::parse_size;
@@ -127,12 +127,12 @@ pub fn start(call: &Call, args: Start) -> Result<Value> {
         on_failure: args.on_failure.unwrap_or(OnEnd::DEFAULT.on_failure),
         on_kill: args.on_kill.unwrap_or(OnEnd::DEFAULT.on_kill),
     };
-    let job = call.session.start(Plan {
+    let job = call.session.start(JobSpec {
         dir: args.dir.map(Into::into),
         keep: args.keep,
         on_end,
         watches: args.watches,
-        ..Plan::new(args.name, Origin::Command(program))
+        ..JobSpec::new(args.name, Work::Command(program))
     })?;
     when_ready(call, &job, &query)
 }
@@ -204,12 +204,12 @@ pub struct Adopt {
 }
 
 pub fn adopt(call: &Call, Adopt { name, pid, keep }: Adopt) -> Result<Value> {
-    let plan = Plan::new(
+    let spec = JobSpec::new(
         name,
-        Origin::Adopted(Adoption {
+        Work::Adopted(Adoption {
             pid,
             ..Adoption::default()
         }),
     );
-    Ok(json!({"job": view(&call.session.start(Plan { keep, ..plan })?)}))
+    Ok(json!({"job": view(&call.session.start(JobSpec { keep, ..spec })?)}))
 }

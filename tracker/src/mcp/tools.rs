@@ -90,7 +90,7 @@ pub fn all() -> Result<Vec<Tool>> {
             known to be alive, largest first: what earlier sessions and commands may have leaked. If `owner` is \
             `unknown`, the job may be in use, so ask the user before you reap it."),
         tool("leaks", Reads, host::leaks, "List what this user's commands and sessions have left running, marked or \
-            not, largest first, with its origin, directory and ports. A person may have detached one on purpose, so \
+            not, largest first, with its work, directory and ports. A person may have detached one on purpose, so \
             stop only what you started, and ask about the rest."),
         tool("reap", Destroys, host::reap, "Stop every process of one of this user's jobs, named by its mark, or of one \
             leak, except those that other work uses: `spared` says why. Look first with `dry_run`. For a background job, call `stop` instead."),

@@ -1,4 +1,4 @@
-//! From a [`Plan`] to a running [`Supervisor`]. Whatever can be refused is refused before the
+//! From a [`JobSpec`] to a running [`Supervisor`]. Whatever can be refused is refused before the
 //! command starts.
 
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -10,7 +10,6 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::capture::Capture;
 use super::events::{Event, Events};
-use super::handover::{Adoption, Origin, Plan};
 use super::spawn::{Pipes, spawn};
 use super::{Supervisor, control};
 use crate::background::log::{PerStream, Stream};
@@ -19,6 +18,7 @@ use crate::background::notice::Notice;
 use crate::background::process::Process;
 use crate::background::program::Recipe;
 use crate::background::record::{Record, StoppedBy, VERSION, timestamp};
+use crate::background::spec::{Adoption, JobSpec, Work};
 use crate::background::store::Store;
 use crate::background::terminal::{self, Recorder};
 use crate::background::watch::{Change, Watches};
@@ -29,20 +29,20 @@ use crate::launch::{Meter, shown_command};
 const LONGEST_NAME: usize = 64;
 
 pub fn begin(
-    mut plan: Plan,
+    mut spec: JobSpec,
     store: Store,
     inherited: Vec<OwnedFd>,
     mut members: Members,
 ) -> Result<Supervisor> {
-    let mut pipes = claim(&plan.origin, inherited);
+    let mut pipes = take_pipes(&spec.work, inherited);
     let mut watches = Watches::default();
     watches.change(Change {
-        add: plan.watches.clone(),
+        add: spec.watches.clone(),
         ..Change::default()
     })?;
-    let dir = directory(&plan)?;
-    let mut record = new_record(&plan, &dir, &watches)?;
-    let ends_with = plan.ends_with.map(|pid| {
+    let dir = directory(&spec)?;
+    let mut record = new_record(&spec, &dir, &watches)?;
+    let ends_with = spec.ends_with.map(|pid| {
         Process::open(pid)?.with_context(|| {
             Refused::new(format!(
                 "process {pid}, which the job is to end with, is not running"
@@ -50,13 +50,13 @@ pub fn begin(
         })
     });
     let ends_with = ends_with.transpose()?;
-    if let Origin::Command(program) = &plan.origin {
+    if let Work::Command(program) = &spec.work {
         (record.pty, record.limits) = (program.pty, program.limits);
         record.recipe = Some(Recipe::new(program, &dir, ends_with.as_ref())?);
     }
-    let adopted = match &plan.origin {
-        Origin::Adopted(adoption) => examine(adoption, &mut record)?,
-        Origin::Command(_) => None,
+    let adopted = match &spec.work {
+        Work::Adopted(adoption) => examine(adoption, &mut record)?,
+        Work::Command(_) => None,
     };
     let mut events = Events::new()?;
 
@@ -69,15 +69,15 @@ pub fn begin(
     }
     let mut meter = None;
     let mut launch = |record: &Record| {
-        let (launch, tell) = (members.launch(record)?, events.teller());
+        let (launch, report) = (members.launch(record)?, events.reporter());
         if !record.limits.is_empty() {
-            let on_excess = |exceeded| tell(Event::Exceeded(exceeded));
+            let on_excess = |exceeded| report(Event::Exceeded(exceeded));
             meter = Some(Meter::start(&launch, record.limits, on_excess)?);
         }
         anyhow::Ok(launch)
     };
-    let child = match &plan.origin {
-        Origin::Adopted(adoption) => {
+    let child = match &spec.work {
+        Work::Adopted(adoption) => {
             if let Some(process) = &adopted {
                 members.adopt(&job.record, process).inspect_err(abandon)?;
             }
@@ -86,7 +86,7 @@ pub fn begin(
                 .spawn(move || Event::Exited(exit.unwrap_or_else(|| members.wait(pid, adopted))))?;
             None
         }
-        Origin::Command(program) => match spawn(
+        Work::Command(program) => match spawn(
             &*launch(&job.record).inspect_err(abandon)?,
             program,
             &dir,
@@ -119,7 +119,7 @@ pub fn begin(
     }
     let terminal = pipes.terminal.map(|slave| Recorder::new(&job.dir, slave));
     let mut capture = Capture::new(&job.dir, pipes.output, terminal, watches);
-    if let Origin::Adopted(Adoption { earlier, .. }) = &plan.origin {
+    if let Work::Adopted(Adoption { earlier, .. }) = &spec.work {
         Stream::BOTH
             .into_iter()
             .for_each(|stream| capture.record(stream, &earlier[stream]));
@@ -131,18 +131,18 @@ pub fn begin(
             Event::Stop(StoppedBy::EndsWith)
         })?;
     }
-    plan.dir = Some(dir.into());
+    spec.dir = Some(dir.into());
     Ok(Supervisor {
         // An adoption holds earlier output, which is in the log by now.
-        plan: matches!(plan.origin, Origin::Command(_)).then_some(plan),
+        spec: matches!(spec.work, Work::Command(_)).then_some(spec),
         meter,
         ..Supervisor::new(store, job, lock, members, capture, pipes.stdin, events)
     })
 }
 
 /// Picks out an adopted process's pipes, and closes the other inherited descriptors.
-fn claim(origin: &Origin, mut inherited: Vec<OwnedFd>) -> Pipes {
-    let Origin::Adopted(adoption) = origin else {
+fn take_pipes(work: &Work, mut inherited: Vec<OwnedFd>) -> Pipes {
+    let Work::Adopted(adoption) = work else {
         return Pipes::default();
     };
     let mut take = |number| {
@@ -157,12 +157,12 @@ fn claim(origin: &Origin, mut inherited: Vec<OwnedFd>) -> Pipes {
     }
 }
 
-pub fn directory(plan: &Plan) -> Result<PathBuf> {
-    let Some(dir) = plan.dir.as_deref().map(Path::new) else {
+pub fn directory(spec: &JobSpec) -> Result<PathBuf> {
+    let Some(dir) = spec.dir.as_deref().map(Path::new) else {
         return env::current_dir().context(Refused::new("cannot use the current directory"));
     };
     let unusable = || Refused::new(format!("cannot use the directory `{}`", dir.display()));
-    if let Origin::Command(_) = plan.origin {
+    if let Work::Command(_) = spec.work {
         // The dot makes this fail for a file, and for a directory that may not be entered.
         fs::metadata(dir.join(".")).with_context(unusable)?;
     }
@@ -180,30 +180,30 @@ fn check_name(what: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn new_record(plan: &Plan, dir: &Path, watches: &Watches) -> Result<Record> {
-    check_name("a job's name", &plan.name)?;
-    plan.inbox
+fn new_record(spec: &JobSpec, dir: &Path, watches: &Watches) -> Result<Record> {
+    check_name("a job's name", &spec.name)?;
+    spec.inbox
         .iter()
         .try_for_each(|inbox| check_name("an inbox's name", inbox))?;
     let (id, now) = (fresh_id()?, timestamp(SystemTime::now()));
-    let command = match &plan.origin {
-        Origin::Command(program) => shown_command(&program.argv),
-        Origin::Adopted(adoption) => redact::command_line(adoption.command.as_slice()),
+    let command = match &spec.work {
+        Work::Command(program) => shown_command(&program.argv),
+        Work::Adopted(adoption) => redact::command_line(adoption.command.as_slice()),
     };
     Ok(Record {
         version: VERSION,
-        mark: format!("{}-{id}", plan.name),
+        mark: format!("{}-{id}", spec.name),
         id,
-        name: plan.name.clone(),
+        name: spec.name.clone(),
         command,
         dir: dir.to_string_lossy().into(),
-        scope: plan.scope.clone(),
+        scope: spec.scope.clone(),
         supervisor_pid: Some(std::process::id()),
         created: now.clone(),
         started: now,
-        kept: plan.keep,
-        inbox: plan.inbox.clone(),
-        on_end: plan.on_end,
+        kept: spec.keep,
+        inbox: spec.inbox.clone(),
+        on_end: spec.on_end,
         watches: watches.list(),
         ..Record::default()
     })

@@ -77,7 +77,7 @@ impl Events {
     }
 
     /// For work that has a thread of its own, and may end with nothing to tell.
-    pub fn teller(&self) -> impl FnOnce(Event) + Send + use<> {
+    pub fn reporter(&self) -> impl FnOnce(Event) + Send + use<> {
         let sender = self.sender.clone();
         move |event| sender.send(event)
     }

@@ -1,86 +1,29 @@
-//! What a client hands to a new supervisor, and how it forks one.
+//! How a client forks a supervisor, and hands it its job.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;
-use serde::{Deserialize, Serialize};
 
 use crate::background::control::{self, Reply};
 use crate::background::log::PerStream;
-use crate::background::program::Program;
-use crate::background::record::{Exit, OnEnd, Record};
-use crate::background::scope::Scope;
+use crate::background::record::Record;
+use crate::background::spec::{JobSpec, Work};
 use crate::background::store::{Location, Store};
-use crate::background::watch::Watch;
 use crate::background::{Refused, text};
 use crate::config::KEEP_VARIABLE;
 use crate::source::detach::detached;
 
 const EARLIER_OUTPUT: usize = 2 << 20;
 
-/// Sent on the supervisor's stdin as a line of JSON, followed by the earlier output.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Plan {
-    pub name: String,
-    /// The client fills it in.
-    pub scope: Scope,
-    pub dir: Option<OsString>,
-    pub keep: bool,
-    /// The job is stopped when this process exits.
-    pub ends_with: Option<u32>,
-    pub inbox: Option<String>,
-    pub on_end: OnEnd,
-    pub watches: Vec<Watch>,
-    pub origin: Origin,
-}
-
-impl Plan {
-    pub fn new(name: String, origin: Origin) -> Self {
-        Self {
-            name,
-            scope: Scope::default(),
-            dir: None,
-            keep: false,
-            ends_with: None,
-            inbox: None,
-            on_end: OnEnd::DEFAULT,
-            watches: Vec::new(),
-            origin,
-        }
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Origin {
-    Command(Program),
-    Adopted(Adoption),
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Adoption {
-    pub pid: u32,
-    pub command: Option<String>,
-    pub started: Option<SystemTime>,
-    /// Given by a parent that has collected the process already. Its pid then means nothing.
-    pub exit: Option<Exit>,
-    /// Descriptors that the supervisor inherits, from [`inheritable`].
-    pub stdin: Option<RawFd>,
-    pub output: PerStream<Option<RawFd>>,
-    #[serde(skip)]
-    pub earlier: PerStream<Vec<u8>>,
-}
-
 /// Forks a supervisor, and returns once it has the job in hand.
 pub(in crate::background) fn fork(
-    plan: &Plan,
+    spec: &JobSpec,
     store: &Store,
     socket: Option<&Path>,
 ) -> Result<Record> {
@@ -93,7 +36,7 @@ pub(in crate::background) fn fork(
     if let Some(socket) = socket {
         command.env("TRACKER_SOCKET", socket);
     }
-    if plan.keep {
+    if spec.keep {
         command.env(KEEP_VARIABLE, "1");
     }
     let mut child = detached(&mut command)
@@ -106,12 +49,12 @@ pub(in crate::background) fn fork(
         .context("no pipes to the supervisor")?;
     // This fails if SIGCHLD is ignored, and then the kernel collects it.
     let _ = child.wait();
-    let earlier = match &plan.origin {
-        Origin::Adopted(adoption) => &adoption.earlier,
-        Origin::Command(_) => &PerStream::default(),
+    let earlier = match &spec.work {
+        Work::Adopted(adoption) => &adoption.earlier,
+        Work::Command(_) => &PerStream::default(),
     };
     let lengths = earlier.0.each_ref().map(Vec::len);
-    control::send(&mut stdin, &(plan, store.location(), lengths))
+    control::send(&mut stdin, &(spec, store.location(), lengths))
         .and_then(|()| {
             earlier
                 .0
@@ -124,16 +67,17 @@ pub(in crate::background) fn fork(
 }
 
 /// The supervisor's side of [`fork`].
-pub(super) fn receive() -> io::Result<(Plan, Store)> {
+pub(super) fn receive() -> io::Result<(JobSpec, Store)> {
     let mut stdin = io::stdin().lock();
-    let (mut plan, location, lengths): (Plan, Location, [usize; 2]) = control::receive(&mut stdin)?;
-    if let Origin::Adopted(adoption) = &mut plan.origin {
+    let (mut spec, location, lengths): (JobSpec, Location, [usize; 2]) =
+        control::receive(&mut stdin)?;
+    if let Work::Adopted(adoption) = &mut spec.work {
         for (earlier, length) in adoption.earlier.0.iter_mut().zip(lengths) {
             earlier.resize(length.min(EARLIER_OUTPUT), 0);
             stdin.read_exact(earlier)?;
         }
     }
-    Ok((plan, Store::at(location)))
+    Ok((spec, Store::at(location)))
 }
 
 /// A long-lived client can outlast an upgrade, and its supervisors must speak as it does.

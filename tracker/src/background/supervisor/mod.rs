@@ -20,12 +20,12 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use self::capture::Capture;
 use self::events::{Event, Events};
-use self::handover::Plan;
 use self::successor::Successor;
 use super::control::{self, Caller, Reply, Request};
 use super::members::Members;
 use super::notice::{self, Notice};
 use super::record::{Record, Status, StoppedBy};
+use super::spec::JobSpec;
 use super::store::{Job, Store};
 use super::terminal::Recorder;
 use super::{Refused, StopOptions};
@@ -44,10 +44,10 @@ const MOST_UNSENT_NOTICES: usize = 100;
 /// The whole life of `tracker bg supervise`.
 pub fn run(socket: Option<PathBuf>) -> Result<()> {
     let inherited = crate::source::detach::take_inherited()?;
-    let (plan, store) =
+    let (spec, store) =
         handover::receive().context("`bg supervise` is run by `bg start` and `bg adopt`")?;
     let mut begun =
-        Members::new(socket).and_then(|members| begin::begin(plan, store, inherited, members));
+        Members::new(socket).and_then(|members| begin::begin(spec, store, inherited, members));
     if let Ok(supervisor) = &mut begun {
         supervisor.flush();
         // A process that ended before its adoption is never reported as running.
@@ -81,7 +81,7 @@ struct Supervisor {
     stdin: Option<OwnedFd>,
     events: Events,
     /// What a restart starts again. It can hold secrets, so it stays in this process.
-    plan: Option<Plan>,
+    spec: Option<JobSpec>,
     successor: Option<Successor>,
     /// Watches the limits, until the first reap.
     meter: Option<Meter>,
@@ -114,7 +114,7 @@ impl Supervisor {
             capture,
             stdin,
             events,
-            plan: None,
+            spec: None,
             successor: None,
             meter: None,
             has_exited: false,

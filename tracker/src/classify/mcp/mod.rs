@@ -83,23 +83,20 @@ pub fn name_all(candidates: &[Candidate], servers: &[Server]) -> Vec<Option<Stri
             .flatten()
             .map(|&server| &servers[server].name),
     );
-    let spare_server = only((0..servers.len()).filter(|&server| {
+    let unmatched_server = only((0..servers.len()).filter(|&server| {
         servers[server].connected != Some(false) && !taken.contains(&servers[server].name)
     }));
-    let spare_child = only(
-        candidates
-            .iter()
-            .zip(&mut matched)
-            .filter(|(candidate, server)| {
-                server.is_none()
-                    && candidate.is_unclaimed_child
-                    && RUNTIMES
-                        .iter()
-                        .any(|runtime| candidate.invocation.calls(runtime))
-            }),
-    );
-    if let Some((_, server)) = spare_child {
-        *server = spare_server;
+    let unmatched_child = only(candidates.iter().zip(&mut matched).filter(
+        |(candidate, server)| {
+            server.is_none()
+                && candidate.is_unclaimed_child
+                && RUNTIMES
+                    .iter()
+                    .any(|runtime| candidate.invocation.calls(runtime))
+        },
+    ));
+    if let Some((_, server)) = unmatched_child {
+        *server = unmatched_server;
     }
 
     let by_package: Vec<_> = candidates

@@ -11,10 +11,11 @@ use super::args::Adopt;
 use crate::background::Refused;
 use crate::background::log::PerStream;
 use crate::background::record::Exit;
-use crate::background::supervisor::handover::{self, Adoption, Origin, Plan};
+use crate::background::spec::{Adoption, JobSpec, Work};
+use crate::background::supervisor::handover;
 
-/// The plan, and the descriptors that must stay open until it is forked.
-pub fn prepare(args: Adopt) -> Result<(Plan, Vec<OwnedFd>)> {
+/// The spec, and the descriptors that must stay open until it is forked.
+pub fn prepare(args: Adopt) -> Result<(JobSpec, Vec<OwnedFd>)> {
     let inherited = crate::source::detach::take_inherited()?;
     let stdin = io::stdin();
     let mut used = Vec::new();
@@ -64,7 +65,7 @@ pub fn prepare(args: Adopt) -> Result<(Plan, Vec<OwnedFd>)> {
         *earlier =
             read().with_context(|| Refused::new(format!("cannot read {}", path.display())))?;
     }
-    Ok((args.job.plan(Origin::Adopted(adoption)), passed))
+    Ok((args.job.spec(Work::Adopted(adoption)), passed))
 }
 
 /// Linux cannot open `/dev/fd/N` if it is a socket, as Node's pipes are.

@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use crate::background::log::{Cursor, DEFAULT_LINES, Streams};
 use crate::background::notice::Attention;
 use crate::background::record::OnEnd;
-use crate::background::supervisor::handover::{Origin, Plan};
+use crate::background::spec::{JobSpec, Work};
 use crate::background::watch::Watch;
 use crate::background::{NamedSignal, Port, StopOptions, WaitQuery};
 use crate::config::parse_duration;
@@ -98,7 +98,7 @@ pub struct NewJob {
 }
 
 impl NewJob {
-    pub fn plan(self, origin: Origin) -> Plan {
+    pub fn spec(self, work: Work) -> JobSpec {
         let Self {
             name,
             keep,
@@ -115,14 +115,14 @@ impl NewJob {
             on_failure,
             on_kill,
         };
-        Plan {
+        JobSpec {
             dir,
             keep,
             ends_with,
             inbox,
             on_end,
             watches,
-            ..Plan::new(name, origin)
+            ..JobSpec::new(name, work)
         }
     }
 }
@@ -188,7 +188,7 @@ impl Watches {
 // What `start` and `restart` share.
 #[derive(Args)]
 #[command(group(ArgGroup::new("signs").multiple(true)))]
-pub struct Run {
+pub struct StartOptions {
     /// Run it on a terminal, for programs that otherwise hold back output or ignore keys
     #[arg(long)]
     pub pty: bool,
@@ -210,7 +210,7 @@ pub struct Run {
     timeout: Option<Duration>,
 }
 
-impl Run {
+impl StartOptions {
     pub fn query(&self) -> anyhow::Result<WaitQuery> {
         let query = WaitQuery {
             pattern: self.wait_for.clone(),
@@ -228,7 +228,7 @@ pub struct Restart {
     #[command(flatten)]
     pub stop: Stop,
     #[command(flatten)]
-    pub run: Run,
+    pub options: StartOptions,
 }
 
 #[derive(Args)]
@@ -247,7 +247,7 @@ pub struct Start {
     #[command(flatten)]
     pub job: NewJob,
     #[command(flatten)]
-    pub run: Run,
+    pub options: StartOptions,
     #[command(flatten)]
     pub limits: crate::cli::limits::Limits,
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]

@@ -25,7 +25,7 @@ use super::text::Page;
 use super::{Global, exit, exit_status};
 use crate::background::program::{Program, Variables};
 use crate::background::record::Record;
-use crate::background::supervisor::handover::Origin;
+use crate::background::spec::Work;
 use crate::background::watch::Change;
 use crate::background::{Client, Restart, WaitQuery, supervisor};
 
@@ -77,9 +77,9 @@ fn dispatch(global: &Global, options: Args) -> Result<u8> {
         Command::Attach { name } => return bg()?.attach(&name),
         Command::Signal(args) => bg()?.signal(args)?,
         Command::Adopt(args) => {
-            let (plan, _passed) = adopt::prepare(args)?;
+            let (spec, _passed) = adopt::prepare(args)?;
             let bg = bg()?;
-            bg.announce(&bg.client.start(plan)?, "adopted")?;
+            bg.announce(&bg.client.start(spec)?, "adopted")?;
         }
         Command::List { all } => bg()?.list(all)?,
         Command::Output(args) => bg()?.output(args)?,
@@ -113,23 +113,23 @@ impl Bg {
     }
 
     fn start(&self, args: args::Start) -> Result<u8> {
-        let query = args.run.query()?;
+        let query = args.options.query()?;
         let program = Program {
             argv: args.command,
-            env: Variables::parse(&args.run.env)?,
-            pty: args.run.pty,
+            env: Variables::parse(&args.options.env)?,
+            pty: args.options.pty,
             limits: (&args.limits).into(),
         };
-        let job = self.client.start(args.job.plan(Origin::Command(program)))?;
+        let job = self.client.start(args.job.spec(Work::Command(program)))?;
         self.announce_when_ready(&job, "started", &query)
     }
 
     fn restart(&self, args: args::Restart) -> Result<u8> {
-        let query = args.run.query()?;
+        let query = args.options.query()?;
         let restart = Restart {
             stop: args.stop.options(),
-            env: Variables::parse(&args.run.env)?,
-            pty: args.run.pty,
+            env: Variables::parse(&args.options.env)?,
+            pty: args.options.pty,
         };
         let (_, job) = self.client.restart(&args.stop.name, &restart, |_| None)?;
         self.announce_when_ready(&job, "restarted", &query)
@@ -220,8 +220,8 @@ fn describe(job: &Record) -> String {
     format!("{}: {}", job.name, job.summary())
 }
 
-/// Whether stdout still has a reader, so that `| head` ends a stream that has gone quiet.
-fn is_read() -> bool {
+/// So that `| head` ends a stream that has gone quiet.
+fn stdout_has_reader() -> bool {
     let stdout = io::stdout();
     let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
     let _ = rustix::event::poll(&mut polled, Some(&Timespec::default()));

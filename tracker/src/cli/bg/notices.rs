@@ -5,7 +5,7 @@ use std::io;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Bg, args, is_read};
+use super::{Bg, args, stdout_has_reader};
 use crate::background::notice::Notice;
 use crate::background::{Pace, Standing};
 use crate::cli::text::Page;
@@ -39,7 +39,7 @@ impl Bg {
                     &format!("{time} {attention:7} {name}: {}", notice.message),
                 )
             })?;
-            if !args.follow || !is_read() {
+            if !args.follow || !stdout_has_reader() {
                 return Ok(());
             }
             pace.pause();

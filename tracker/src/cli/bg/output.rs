@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::{Bg, args, is_read};
+use super::{Bg, args, stdout_has_reader};
 use crate::background::OutputQuery;
 use crate::background::log::Line;
 use crate::cli::output::say;
@@ -25,7 +25,7 @@ impl Bg {
             regex,
             after: args.after.unwrap_or_default(),
         };
-        let goes_on = || args.follow && is_read();
+        let goes_on = || args.follow && stdout_has_reader();
         let missed = |bytes| say(format_args!("{bytes} bytes were rotated away"));
         if args.raw {
             return self.client.follow_bytes(&name, &query, goes_on, |chunk| {

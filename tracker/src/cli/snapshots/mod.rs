@@ -16,7 +16,7 @@ use crate::background::Standing;
 use crate::protocol::{Grouping, LeakList};
 use crate::source::{Finding, Grade};
 
-fn hold(name: &str, text: impl Fn(&Page) -> String) {
+fn assert_fits_and_matches(name: &str, text: impl Fn(&Page) -> String) {
     for width in [20, 40, 60, 80, 100, 160] {
         let text = text(&Page::fixed(Some(width)));
         assert!(!text.contains('\x1b'), "{text:?}");
@@ -42,7 +42,7 @@ macro_rules! snapshots {
     ($($name:ident: $text:expr;)*) => {$(
         #[test]
         fn $name() {
-            hold(stringify!($name), $text);
+            assert_fits_and_matches(stringify!($name), $text);
         }
     )*};
 }

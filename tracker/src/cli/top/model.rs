@@ -39,7 +39,7 @@ pub struct Model {
     /// The rows of the tree or the preview that are scrolled away.
     pub scroll: usize,
     /// The result of what the user did last.
-    pub notice: Option<String>,
+    pub message: Option<String>,
     /// Why the rows may be stale or incomplete.
     pub trouble: Option<String>,
     pub has_quit: bool,
@@ -62,7 +62,7 @@ impl Model {
             cpu_percent: HashMap::default(),
             tree: None,
             scroll: 0,
-            notice: None,
+            message: None,
             trouble: None,
             has_quit: false,
             chosen: None,
@@ -144,7 +144,7 @@ impl Model {
             }
             Answer::Preview(key, plan) if matches!(&self.mode, Mode::Previewing(asked) if *asked == key) => {
                 match plan {
-                    Ok(plan) if verdict::doomed(&plan).next().is_none() => {
+                    Ok(plan) if verdict::to_stop(&plan).next().is_none() => {
                         self.conclude(&key, Ok(plan))
                     }
                     Ok(plan) => {
@@ -163,12 +163,12 @@ impl Model {
             |error| format!("{error:#}"),
             |result| verdict::outcome(&result),
         );
-        self.notice = Some(format!("{outcome} ({key})"));
+        self.message = Some(format!("{outcome} ({key})"));
         (self.mode, self.pending) = (Mode::Browsing, Some(Request::Update));
     }
 
     pub fn press(&mut self, event: KeyEvent) {
-        self.notice = None;
+        self.message = None;
         match (&self.mode, event.code) {
             (_, code) if event.modifiers.contains(KeyModifiers::CONTROL) => {
                 self.has_quit |= code == KeyCode::Char('c')
@@ -182,7 +182,7 @@ impl Model {
                 );
             }
             (Mode::Previewing(_) | Mode::Confirming(..), _) => {
-                (self.mode, self.pending, self.notice) =
+                (self.mode, self.pending, self.message) =
                     (Mode::Browsing, None, Some("nothing was signalled".into()));
             }
             (Mode::Filtering, KeyCode::Char(character)) => {

@@ -174,7 +174,7 @@ fn footer_line(model: &Model, width: usize) -> Line<'static> {
     let line = |text: &str| Line::raw(elide(&printable(text), width, Cut::End));
     match (
         &model.mode,
-        model.notice.as_ref().or(model.trouble.as_ref()),
+        model.message.as_ref().or(model.trouble.as_ref()),
     ) {
         (Mode::Filtering, _) => line(&format!(
             "/{}█  Enter keeps the filter, Esc clears it",
@@ -182,12 +182,12 @@ fn footer_line(model: &Model, width: usize) -> Line<'static> {
         )),
         (Mode::Previewing(key), _) => line(&format!("looking at {key}")),
         (Mode::Confirming(_, plan), _) => {
-            let processes = processes(verdict::doomed(plan).count());
+            let processes = processes(verdict::to_stop(plan).count());
             let question = format!("Press y to stop {processes}, or any other key to cancel");
             line(&question).bold().reversed()
         }
         (Mode::Reaping(key), _) => line(&format!("reaping {key}")).bold(),
-        (Mode::Browsing, Some(notice)) => line(notice).bold(),
+        (Mode::Browsing, Some(message)) => line(message).bold(),
         (Mode::Browsing, None) => line(KEYS).dim(),
     }
 }

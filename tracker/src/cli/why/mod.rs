@@ -105,7 +105,7 @@ fn command_to_stop(
             ..selection.clone().into()
         });
         let stopped = plan.map_or(0, |plan| {
-            verdict::doomed(&plan).filter(is_explained).count()
+            verdict::to_stop(&plan).filter(is_explained).count()
         });
         if stopped > most {
             (most, best) = (stopped, Some(format!("{command}{flags}")));
