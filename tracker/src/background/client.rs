@@ -17,7 +17,7 @@ use super::queue::Queue;
 use super::record::{Record, Status};
 use super::scope::Scope;
 use super::spec::{JobSpec, Work};
-use super::store::{Job, Store};
+use super::store::{Job, Store, has_record};
 use super::supervisor::handover;
 use super::watch::Change;
 use super::{Pace, Refused, fresh_id, process};
@@ -111,7 +111,7 @@ impl Client {
         {
             match self.refresh(&mut job) {
                 Ok(()) => jobs.push(job),
-                Err(_) if !job.dir.join("record.json").exists() => {}
+                Err(_) if !has_record(&job.dir) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::notice::Notice;
 use super::record::Record;
 use super::scope::Standing;
-use super::store::Job;
+use super::store::{Job, has_record};
 use super::{Client, Refused};
 
 /// How many jobs an error names.
@@ -55,9 +55,7 @@ impl Client {
     pub fn list(&self, all: bool) -> Result<Listing> {
         let is_shown = |job: &Record| all || self.reaches(self.standing(job), Access::Read);
         let (stored, unreadable) = self.store.read()?;
-        let damaged = unreadable
-            .iter()
-            .filter(|(dir, _)| dir.join("record.json").exists());
+        let damaged = unreadable.iter().filter(|(dir, _)| has_record(dir));
         let running = stored.iter().filter(|job| job.is_supervised());
         let listed = |job: Job| Listed {
             standing: self.standing(&job.record),

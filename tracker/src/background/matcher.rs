@@ -143,6 +143,12 @@ impl Matcher {
         Self::new(&[&Pattern::new(pattern, is_regex)?])
     }
 
+    pub fn optional(pattern: Option<&str>, is_regex: bool) -> Result<Option<Self>> {
+        pattern
+            .map(|pattern| Self::single(pattern, is_regex))
+            .transpose()
+    }
+
     /// The first line of `block` that each pattern matches, once escapes are removed.
     pub fn search(&mut self, block: Block) -> Vec<Hit> {
         let text = text::plain(block.bytes, &mut self.scratch);
@@ -212,6 +218,7 @@ mod tests {
 
     use super::super::lines::{LONGEST_LINE, Lines};
     use super::*;
+    use crate::background::same_cases_each_run;
 
     fn first_hit(regex: &str, output: &[u8]) -> Option<String> {
         let mut matcher = Matcher::single(regex, true).unwrap();
@@ -271,11 +278,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(7),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(same_cases_each_run())]
 
         #[test]
         fn agrees_with_each_regex_on_each_line(

@@ -80,3 +80,12 @@ impl Pace {
         self.0
     }
 }
+
+#[cfg(test)]
+fn same_cases_each_run() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -23,10 +23,7 @@ pub struct OutputQuery {
 
 impl OutputQuery {
     pub(super) fn matcher(&self) -> Result<Option<Matcher>> {
-        self.filter
-            .as_ref()
-            .map(|filter| Matcher::single(filter, self.regex))
-            .transpose()
+        Matcher::optional(self.filter.as_deref(), self.regex)
     }
 
     pub(super) fn tail(&self, job: &Job, whole_lines: bool) -> Result<Tail> {

@@ -97,11 +97,9 @@ impl Process {
     }
 }
 
-/// The job's command, unless it is known to have ended: by then its id may be another's, since
-/// start times are coarse.
+/// [`Record::command_process`], if that is of this boot.
 pub fn command_of(job: &Record) -> Result<Option<ProcessId>> {
-    let has_ended = job.exit_code.is_some() || job.signal.is_some();
-    let Some((pid, identity)) = job.pid.zip(job.identity.as_ref()).filter(|_| !has_ended) else {
+    let Some((pid, identity)) = job.command_process() else {
         return Ok(None);
     };
     Ok((identity.boot == platform::boot_id()?).then(|| ProcessId::new(pid, identity.start)))

@@ -161,6 +161,13 @@ impl Record {
         }
     }
 
+    /// The command's process, unless it is known to have ended: by then its id may be another's,
+    /// since start times are coarse.
+    pub(super) fn command_process(&self) -> Option<(u32, &Identity)> {
+        let has_ended = self.exit_code.is_some() || self.signal.is_some();
+        self.pid.zip(self.identity.as_ref()).filter(|_| !has_ended)
+    }
+
     /// That of the last reap.
     pub fn outcome(&self) -> Option<Outcome> {
         self.cleanup.as_ref().map(|cleanup| cleanup.outcome)

@@ -9,7 +9,6 @@ use super::program::{Program, Variables};
 use super::record::Record;
 use super::spec::{JobSpec, Work};
 use super::{Client, Refused, StopOptions};
-use crate::daemon;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Restart {
@@ -36,7 +35,7 @@ impl Client {
         restart: &Restart,
         remembered: impl Fn(&str) -> Option<Program>,
     ) -> Result<(String, Record)> {
-        daemon::grace(Some(restart.stop.grace.as_millis() as u64))?;
+        restart.stop.check()?;
         let mut job = self.find(name, Access::Change)?;
         let cannot = format!("cannot restart `{}`", job.record.name);
         let Some(recipe) = job.record.recipe.clone() else {

@@ -68,12 +68,7 @@ impl Client {
                 record.name
             ))
         };
-        let has_exited = record.exit_code.or(record.signal).is_some();
-        let command = record
-            .pid
-            .zip(record.identity.as_ref())
-            .filter(|_| !has_exited);
-        let (pid, identity) = command.with_context(ended)?;
+        let (pid, identity) = record.command_process().with_context(ended)?;
         let command = Process::reopen(pid, identity)?.with_context(ended)?;
         let others = match group {
             true => self.rest_of_group(&job, &command)?,

@@ -20,7 +20,6 @@ const STOP_PATIENCE: Duration = Duration::from_secs(30);
 pub struct StopOptions {
     pub grace: Duration,
     pub include_kept: bool,
-    #[serde(default)]
     pub force: bool,
     #[serde(skip)]
     pub linger: Duration,
@@ -38,6 +37,11 @@ impl Default for StopOptions {
 }
 
 impl StopOptions {
+    pub fn check(&self) -> Result<()> {
+        daemon::grace(Some(self.grace.as_millis() as u64))?;
+        Ok(())
+    }
+
     /// How long a client waits for the supervisor to be done with a stop.
     pub fn patience(&self) -> Duration {
         self.grace.saturating_mul(2).saturating_add(STOP_PATIENCE)
@@ -47,7 +51,7 @@ impl StopOptions {
 impl Client {
     /// Returns once the job is gone, or has outlasted the reap.
     pub fn stop(&self, name: &str, options: StopOptions) -> Result<Record> {
-        daemon::grace(Some(options.grace.as_millis() as u64))?;
+        options.check()?;
         let mut job = self.find(name, Access::Change)?;
         if job.record.supervisor_pid.is_some()
             && self.ask(&mut job, &Request::Stop(options)).is_ok()

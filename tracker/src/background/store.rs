@@ -29,6 +29,8 @@ use super::record::{Record, VERSION};
 use super::scope::{Scope, Standing, project_of};
 use super::{Pace, Refused};
 
+const RECORD: &str = "record.json";
+const NEXT_RECORD: &str = "record.next";
 /// Finished jobs, for each project and each live session.
 const REMEMBERED_IN_A_SCOPE: usize = 50;
 const MOST_REMEMBERED: usize = 256;
@@ -270,7 +272,7 @@ impl Store {
         let _store = self.lock()?;
         let (mut jobs, unreadable) = self.read()?;
         for (dir, error) in unreadable {
-            let is_ours = dir.join("record.next").exists();
+            let is_ours = dir.join(NEXT_RECORD).exists();
             if is_ours && !error.is::<OtherVersion>() && !is_locked(&dir) {
                 forget(&dir)?;
             }
@@ -314,6 +316,11 @@ fn prepare(root: &Path) -> Result<PathBuf> {
     Ok(root)
 }
 
+/// False while the job in `dir` is being added or forgotten.
+pub fn has_record(dir: &Path) -> bool {
+    dir.join(RECORD).exists()
+}
+
 fn forget(dir: &Path) -> Result<()> {
     fs::remove_dir_all(dir).with_context(|| format!("cannot delete {}", dir.display()))
 }
@@ -332,7 +339,7 @@ fn read_record(dir: &Path) -> Result<Record> {
     struct Versioned {
         version: u32,
     }
-    let path = dir.join("record.json");
+    let path = dir.join(RECORD);
     let read = || -> Result<Record> {
         // The two files take turns, so a slow reader can find its file being written again.
         let mut json = fs::read(&path)?;
@@ -372,7 +379,7 @@ impl Job {
     }
 
     pub fn save(&self) -> Result<()> {
-        let (next, current) = (self.dir.join("record.next"), self.dir.join("record.json"));
+        let (next, current) = (self.dir.join(NEXT_RECORD), self.dir.join(RECORD));
         let save = || -> io::Result<()> {
             let (file, mut json) = (private_file(&next)?, serde_json::to_vec(&self.record)?);
             let room = file.metadata()?.len() as usize;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::memchr2;
 
-use crate::classify::escape::printable;
+use crate::classify::escape::printable_with_tabs;
 
 const ESC: u8 = 0x1b;
 const BEL: u8 = 0x07;
@@ -57,9 +57,7 @@ pub fn shown(line: &[u8]) -> String {
     let mut scratch = Vec::new();
     let mut drawings = plain(line, &mut scratch).rsplit(|&byte| byte == b'\n');
     let last = drawings.find(|drawing| !drawing.is_empty());
-    let text = String::from_utf8_lossy(last.unwrap_or_default());
-    let columns: Vec<_> = text.split('\t').map(printable).collect();
-    columns.join("\t")
+    printable_with_tabs(&String::from_utf8_lossy(last.unwrap_or_default()))
 }
 
 /// Narrows `range` until neither end lies inside a UTF-8 character.

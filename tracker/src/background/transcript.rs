@@ -238,6 +238,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::background::same_cases_each_run;
     use crate::background::text::shown;
 
     fn log(bytes: &[u8], chunk: usize, width: usize) -> String {
@@ -285,11 +286,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(7),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(same_cases_each_run())]
 
         #[test]
         fn any_output_becomes_plain_text(

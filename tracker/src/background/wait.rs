@@ -40,10 +40,7 @@ impl WaitQuery {
     }
 
     fn matcher(&self) -> Result<Option<Matcher>> {
-        self.pattern
-            .as_ref()
-            .map(|pattern| Matcher::single(pattern, self.regex))
-            .transpose()
+        Matcher::optional(self.pattern.as_deref(), self.regex)
     }
 }
 

@@ -20,6 +20,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(shown)
 }
 
+/// The same for a job's output, whose tabs stay.
+pub fn printable_with_tabs(text: &str) -> String {
+    Vec::from_iter(text.split('\t').map(printable)).join("\t")
+}
+
 fn needs_escape(c: char) -> bool {
     // The zero-width joiners, U+200C and U+200D, stay: scripts and emoji need them.
     c.is_control()

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::background::log::MOST_BYTES;
-use crate::classify::escape::printable;
+use crate::classify::escape::{printable, printable_with_tabs};
 
 /// Notices are taken until they fill this much of a reply.
 pub const NOTICE_BYTES: usize = 4 << 10;
@@ -46,7 +46,7 @@ fn size(value: &Value) -> usize {
 /// Spells out control characters but tabs, and drops nulls, which only cost tokens.
 fn tidy(value: &mut Value) {
     match value {
-        Value::String(text) => *text = Vec::from_iter(text.split('\t').map(printable)).join("\t"),
+        Value::String(text) => *text = printable_with_tabs(text),
         Value::Array(items) => items.iter_mut().for_each(tidy),
         Value::Object(members) => {
             members.retain(|_, member| !member.is_null());

@@ -48,56 +48,70 @@ impl Environment {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Start {
-    /// A short name for later calls. No running job of yours may have it.
-    name: String,
-    /// A shell command line, or just the program if `args` is given.
-    command: String,
-    /// Run the program with these arguments, without a shell.
-    args: Option<Vec<String>>,
-    /// The working directory.
-    #[serde(alias = "cwd")]
-    dir: Option<String>,
-    /// Variables to set. Their values are never stored or shown.
-    #[serde(default)]
-    env: Environment,
-    /// Run it on a terminal. Its output is still logged as plain lines.
-    #[serde(default)]
-    pty: bool,
-    /// End the job once its processes together have more memory than this, such as "2G".
-    max_memory: Option<String>,
-    /// End the job once it has more live processes than this.
-    max_processes: Option<NonZeroU32>,
-    /// Let the job outlive this server.
-    #[serde(default)]
-    keep: bool,
-    /// Return only once a line holds this text, as `wait` does.
-    wait_for: Option<String>,
-    /// Read `wait_for` as a regular expression.
-    #[serde(default)]
-    regex: bool,
-    /// Return only once a process of the job listens on this port: a number, or "any".
-    wait_for_port: Option<NameOrNumber>,
-    /// How long to wait for those: 30 by default.
-    timeout_seconds: Option<f64>,
-    /// Up to 20 patterns whose matches become notices.
-    #[serde(default)]
-    watches: Vec<Watch>,
-    on_success: Option<Attention>,
-    on_failure: Option<Attention>,
-    on_kill: Option<Attention>,
+/// Adds the arguments that wait for a job to be ready. With `#[serde(flatten)]`, errors would no
+/// longer name a wrong argument, or list the known ones.
+macro_rules! with_readiness {
+    (pub struct $name:ident { $($own:tt)* }) => {
+        #[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $($own)*
+            /// Return only once a line holds this text, as `wait` does.
+            wait_for: Option<String>,
+            /// Read `wait_for` as a regular expression.
+            #[serde(default)]
+            regex: bool,
+            /// Return only once a process of the job listens on this port: a number, or "any".
+            wait_for_port: Option<NameOrNumber>,
+            /// How long to wait for those: 30 by default.
+            timeout_seconds: Option<f64>,
+        }
+
+        impl $name {
+            fn readiness(&self) -> Result<WaitQuery> {
+                let (pattern, port) = (self.wait_for.clone(), self.wait_for_port.as_ref());
+                query(pattern, self.regex, port, self.timeout_seconds)
+            }
+        }
+    };
+}
+
+with_readiness! {
+    pub struct Start {
+        /// A short name for later calls. No running job of yours may have it.
+        name: String,
+        /// A shell command line, or just the program if `args` is given.
+        command: String,
+        /// Run the program with these arguments, without a shell.
+        args: Option<Vec<String>>,
+        /// The working directory.
+        #[serde(alias = "cwd")]
+        dir: Option<String>,
+        /// Variables to set. Their values are never stored or shown.
+        #[serde(default)]
+        env: Environment,
+        /// Run it on a terminal. Its output is still logged as plain lines.
+        #[serde(default)]
+        pty: bool,
+        /// End the job once its processes together have more memory than this, such as "2G".
+        max_memory: Option<String>,
+        /// End the job once it has more live processes than this.
+        max_processes: Option<NonZeroU32>,
+        /// Let the job outlive this server.
+        #[serde(default)]
+        keep: bool,
+        /// Up to 20 patterns whose matches become notices.
+        #[serde(default)]
+        watches: Vec<Watch>,
+        on_success: Option<Attention>,
+        on_failure: Option<Attention>,
+        on_kill: Option<Attention>,
+    }
 }
 
 pub fn start(call: &Call, args: Start) -> Result<Value> {
     ensure!(!args.command.trim().is_empty(), "the command is empty");
-    let query = query(
-        args.wait_for,
-        args.regex,
-        args.wait_for_port,
-        args.timeout_seconds,
-    )?;
+    let query = args.readiness()?;
     let is_command_line = || {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let dir = Path::new(args.dir.as_deref().unwrap_or("."));
@@ -154,36 +168,22 @@ fn shell() -> &'static str {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Restart {
-    name: String,
-    /// Variables to add or change.
-    #[serde(default)]
-    env: Environment,
-    /// Give it a terminal, if it had none.
-    #[serde(default)]
-    pty: bool,
-    /// How long the old processes get between TERM and KILL: 5 by default.
-    grace_seconds: Option<f64>,
-    /// Return only once a line holds this text, as `wait` does.
-    wait_for: Option<String>,
-    /// Read `wait_for` as a regular expression.
-    #[serde(default)]
-    regex: bool,
-    /// Return only once a process of the job listens on this port: a number, or "any".
-    wait_for_port: Option<NameOrNumber>,
-    /// How long to wait for those: 30 by default.
-    timeout_seconds: Option<f64>,
+with_readiness! {
+    pub struct Restart {
+        name: String,
+        /// Variables to add or change.
+        #[serde(default)]
+        env: Environment,
+        /// Give it a terminal, if it had none.
+        #[serde(default)]
+        pty: bool,
+        /// How long the old processes get between TERM and KILL: 5 by default.
+        grace_seconds: Option<f64>,
+    }
 }
 
 pub fn restart(call: &Call, args: Restart) -> Result<Value> {
-    let query = query(
-        args.wait_for,
-        args.regex,
-        args.wait_for_port,
-        args.timeout_seconds,
-    )?;
+    let query = args.readiness()?;
     let restart = background::Restart {
         stop: stop_options(args.grace_seconds, false)?,
         env: args.env.variables()?,

@@ -43,7 +43,12 @@ pub fn wait(call: &Call, args: Wait) -> Result<Value> {
     let query = WaitQuery {
         streams: args.stream,
         after: args.after.unwrap_or_default(),
-        ..query(args.pattern, args.regex, args.port, args.timeout_seconds)?
+        ..query(
+            args.pattern,
+            args.regex,
+            args.port.as_ref(),
+            args.timeout_seconds,
+        )?
     };
     await_job(call, &args.name, &query)
 }
@@ -51,7 +56,7 @@ pub fn wait(call: &Call, args: Wait) -> Result<Value> {
 pub fn query(
     pattern: Option<String>,
     regex: bool,
-    port: Option<NameOrNumber>,
+    port: Option<&NameOrNumber>,
     timeout_seconds: Option<f64>,
 ) -> Result<WaitQuery> {
     let query = WaitQuery {

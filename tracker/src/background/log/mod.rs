@@ -267,14 +267,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::background::same_cases_each_run;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 64,
-            rng_seed: proptest::test_runner::RngSeed::Fixed(7),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 64, ..same_cases_each_run() })]
 
         #[test]
         fn reads_back_in_the_order_written(writes in prop::collection::vec((0..2usize, "[ab\n]{1,9}"), 0..30)) {

@@ -63,10 +63,7 @@ impl Log {
         loop {
             let stream = match &next.0 {
                 [Some((stdout, _)), Some((stderr, _))] => {
-                    match self.earlier(PerStream([*stdout, *stderr]))?.0 {
-                        Stream::Stdout => Stream::Stderr,
-                        Stream::Stderr => Stream::Stdout,
-                    }
+                    self.earlier(PerStream([*stdout, *stderr]))?.0.other()
                 }
                 [Some(_), None] => Stream::Stdout,
                 _ => Stream::Stderr,
