@@ -263,9 +263,13 @@ fn exit_for_error(error: &anyhow::Error) -> u8 {
 /// The status of a listing, which is `unknown` if something says why it may be incomplete.
 fn exit_for_gap(cause: Option<&str>) -> u8 {
     cause.map_or(exit::SUCCESS, |cause| {
-        say(format_args!("processes may be missing: {cause}"));
+        say_gap(cause);
         exit::UNKNOWN
     })
+}
+
+fn say_gap(cause: &str) {
+    say(format_args!("processes may be missing: {cause}"));
 }
 
 fn exit_status(outcome: Outcome) -> u8 {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::output::{Format, Redaction, say};
 use super::selector::Selector;
 use super::text::{Column, Cut, Page, Table, columns, processes};
-use super::{Global, exit};
+use super::{Global, exit, say_gap};
 use crate::protocol::{ListParams, ProcessInfo, ProcessList};
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
         ));
     }
     if let Some(cause) = &list.cause {
-        say(format_args!("processes may be missing: {cause}"));
+        say_gap(cause);
     }
     Ok(if list.complete {
         exit::SUCCESS

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{KeepEntry, Size, Span, Within, check_variable_name};
-use super::{AutoReap, Config, Limits, MarkerName, OnChange, Owner, SourceChoice, Startup};
+use super::{AutoReap, Config, Limits, Marker, MarkerName, OnChange, Owner, SourceChoice, Startup};
 use crate::classify::assistant;
 use crate::classify::escape::printable;
 use crate::classify::server::Server;
@@ -166,117 +166,114 @@ fn key_on_line(text: &str, error: &toml::de::Error) -> String {
 }
 
 fn merge(file: File) -> Result<Config, Fault> {
-    let defaults = Limits::default();
-    let limits = Limits {
-        processes: file
-            .limits
-            .processes
-            .map_or(defaults.processes, |limit| limit.0),
-        marks: file.limits.marks.map_or(defaults.marks, |limit| limit.0),
-        ring_bytes: file
-            .limits
-            .ring_bytes
-            .map_or(defaults.ring_bytes, |limit| limit.0.next_power_of_two()),
-    };
-    let File {
-        socket,
-        state_dir,
-        pin_dir,
-        source,
-        metrics_addr,
-        ..
-    } = file;
-    let startup = Startup {
-        socket,
-        state_dir,
-        pin_dir,
-        source,
-        metrics_addr,
-        limits,
-    };
     let mut config = Config {
-        startup,
+        startup: Startup {
+            socket: file.socket,
+            state_dir: file.state_dir,
+            pin_dir: file.pin_dir,
+            source: file.source,
+            metrics_addr: file.metrics_addr,
+            limits: file.limits.or_defaults(),
+        },
         assistant_tables: file.assistant,
         servers: file.server,
         ..Config::default()
     };
     for (position, rule) in file.spare.into_iter().enumerate() {
-        let key = || format!("spare[{position}]");
-        rule.get_ref()
-            .check()
-            .map_err(|message| fault(&rule, key(), message))?;
-        if config.spare_rule(&rule.get_ref().name).is_ok() {
-            return Err(fault(
-                &rule,
-                key() + ".name",
-                "there is a spare rule of that name already",
-            ));
-        }
-        config.spare_rules.push(rule.into_inner());
+        add_spare_rule(&mut config, rule, format!("spare[{position}]"))?;
     }
     let mut named = Vec::new();
     for (position, table) in file.marker.into_iter().enumerate() {
         let key = |key: &str| format!("marker[{position}].{key}");
-        if named.contains(&table.name) {
-            return Err(fault(
-                &table.name,
-                key("name"),
-                "this marker has a table already",
-            ));
+        let name = table.name.clone();
+        if named.contains(&name) {
+            return Err(fault(&name, key("name"), "this marker has a table already"));
         }
-        for rule in table.spare.iter().flatten() {
-            config
-                .spare_rule(rule.get_ref())
-                .map_err(|message| fault(rule, key("spare"), message))?;
-        }
-        let message = r#"this does nothing without auto-reap = "on" or "report""#;
-        let idle = (table
-            .max_age
-            .as_ref()
-            .map(|it| fault(it, key("max-age"), message)))
-        .or(table
-            .max_memory
-            .as_ref()
-            .map(|it| fault(it, key("max-memory"), message)))
-        .or(table
-            .max_processes
-            .as_ref()
-            .map(|it| fault(it, key("max-processes"), message)));
-        if let (Some(fault), None) = (idle, table.auto_reap) {
-            return Err(fault);
-        }
-        let marker = config.track(table.name.get_ref());
-        if let Some(keep) = table.keep {
-            marker.keep = keep.into_iter().map(|entry| entry.0).collect();
-        }
-        marker.on_change = table.on_change.unwrap_or(marker.on_change);
-        marker.owner = table.owner.unwrap_or(marker.owner);
-        marker.stages = table.stages.unwrap_or(marker.stages);
-        if let Some(prefix) = table.value_prefix {
-            marker.value_prefix = prefix;
-        }
-        let policy = &mut marker.policy;
-        policy.as_root = table.as_root.unwrap_or(policy.as_root);
-        policy.auto_reap = table.auto_reap.unwrap_or(policy.auto_reap);
-        policy.delay = table.delay.map_or(policy.delay, |span| span.0);
-        policy.grace = table.grace.map_or(policy.grace, |span| span.0);
-        policy.max_age = table.max_age.map(|span| span.into_inner().0);
-        policy.limits = JobLimits {
-            memory_bytes: table.max_memory.map(|size| size.into_inner().0),
-            processes: table.max_processes.map(|count| count.into_inner().0),
-        };
-        policy.spare = table
-            .spare
-            .map(|rules| rules.into_iter().map(Spanned::into_inner).collect());
-        Markers::new(&config.markers, [0; 2])
-            .map_err(|error| fault(&table.name, key("name"), error))?;
-        named.push(table.name);
+        table.check(&config, key)?;
+        table.apply(config.track(name.get_ref()));
+        Markers::new(&config.markers, [0; 2]).map_err(|error| fault(&name, key("name"), error))?;
+        named.push(name);
     }
     for name in &file.test_variables {
         add_test_variable(&mut config, name.get_ref())
             .map_err(|message| fault(name, "test-variables".into(), message))?;
     }
     Ok(config)
+}
+
+impl LimitsTable {
+    fn or_defaults(self) -> Limits {
+        let defaults = Limits::default();
+        let ring_bytes = self.ring_bytes.map(|limit| limit.0.next_power_of_two());
+        Limits {
+            processes: self.processes.map_or(defaults.processes, |limit| limit.0),
+            marks: self.marks.map_or(defaults.marks, |limit| limit.0),
+            ring_bytes: ring_bytes.unwrap_or(defaults.ring_bytes),
+        }
+    }
+}
+
+impl MarkerTable {
+    fn check(&self, config: &Config, key: impl Fn(&str) -> String) -> Result<(), Fault> {
+        for rule in self.spare.iter().flatten() {
+            config
+                .spare_rule(rule.get_ref())
+                .map_err(|message| fault(rule, key("spare"), message))?;
+        }
+        let limits = [
+            ("max-age", self.max_age.as_ref().map(Spanned::span)),
+            ("max-memory", self.max_memory.as_ref().map(Spanned::span)),
+            (
+                "max-processes",
+                self.max_processes.as_ref().map(Spanned::span),
+            ),
+        ];
+        match limits.into_iter().find(|(_, span)| span.is_some()) {
+            Some((name, span)) if self.auto_reap.is_none() => Err(Fault {
+                span,
+                key: key(name),
+                message: r#"this does nothing without auto-reap = "on" or "report""#.into(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn apply(self, marker: &mut Marker) {
+        if let Some(keep) = self.keep {
+            marker.keep = keep.into_iter().map(|entry| entry.0).collect();
+        }
+        marker.on_change = self.on_change.unwrap_or(marker.on_change);
+        marker.owner = self.owner.unwrap_or(marker.owner);
+        marker.stages = self.stages.unwrap_or(marker.stages);
+        if let Some(prefix) = self.value_prefix {
+            marker.value_prefix = prefix;
+        }
+        let policy = &mut marker.policy;
+        policy.as_root = self.as_root.unwrap_or(policy.as_root);
+        policy.auto_reap = self.auto_reap.unwrap_or(policy.auto_reap);
+        policy.delay = self.delay.map_or(policy.delay, |span| span.0);
+        policy.grace = self.grace.map_or(policy.grace, |span| span.0);
+        policy.max_age = self.max_age.map(|span| span.into_inner().0);
+        policy.limits = JobLimits {
+            memory_bytes: self.max_memory.map(|size| size.into_inner().0),
+            processes: self.max_processes.map(|count| count.into_inner().0),
+        };
+        policy.spare = self
+            .spare
+            .map(|rules| rules.into_iter().map(Spanned::into_inner).collect());
+    }
+}
+
+fn add_spare_rule(config: &mut Config, rule: Spanned<SpareRule>, key: String) -> Result<(), Fault> {
+    if let Err(message) = rule.get_ref().check() {
+        return Err(fault(&rule, key, message));
+    }
+    if config.spare_rule(&rule.get_ref().name).is_ok() {
+        let message = "there is a spare rule of that name already";
+        return Err(fault(&rule, key + ".name", message));
+    }
+    config.spare_rules.push(rule.into_inner());
+    Ok(())
 }
 
 fn add_test_variable(config: &mut Config, name: &str) -> Result<(), String> {

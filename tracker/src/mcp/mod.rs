@@ -112,9 +112,7 @@ pub fn serve(socket: Option<PathBuf>, inbox: Option<String>) -> Result<()> {
         tools: tools::all()?,
         calls: Semaphore::new(MOST_CALLS),
     };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = crate::client::runtime()?;
     let served = runtime.block_on(async {
         let (mut term, mut int) = (
             signal(SignalKind::terminate())?,

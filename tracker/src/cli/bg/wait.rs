@@ -11,6 +11,8 @@ use crate::cli::exit;
 use crate::cli::output::{Format, say};
 use crate::cli::text::list;
 
+/// The job ended before its line or port came.
+const NOT_MATCHED: u8 = 1;
 const TIMED_OUT: u8 = 124;
 
 impl Bg {
@@ -58,9 +60,9 @@ fn conclusion(awaited: &Awaited, query: &WaitQuery) -> (u8, String) {
             )
         }
         (WaitOutcome::Ended, _) if query.is_for_the_end() => (status_of(&awaited.job), state),
-        (WaitOutcome::Ended, None) => (exit::SURVIVORS, format!("no line matched; {state}")),
+        (WaitOutcome::Ended, None) => (NOT_MATCHED, format!("no line matched; {state}")),
         (WaitOutcome::Ended, Some(port)) => {
-            (exit::SURVIVORS, format!("not listening on {port}; {state}"))
+            (NOT_MATCHED, format!("not listening on {port}; {state}"))
         }
     }
 }
