@@ -104,10 +104,20 @@ impl Default for Config {
 impl Config {
     /// Reads `path`, or else the default file if there is one that we may read.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
-        let default = Path::new(DEFAULT_PATH);
-        match path.or_else(|| std::fs::File::open(default).is_ok().then_some(default)) {
+        match path {
             Some(path) => file::read(path),
-            None => Ok(Self::default()),
+            None => Self::load_if_present(DEFAULT_PATH.as_ref()),
+        }
+    }
+
+    /// Any other failure is an error: the defaults lack the file's keep entries and spare rules.
+    fn load_if_present(path: &Path) -> Result<Self, ConfigError> {
+        use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+        // With no descriptor left, an open fails even if there is no such file.
+        let opened = path.metadata().and_then(|_| std::fs::File::open(path));
+        match opened.map(drop).map_err(|error| error.kind()) {
+            Err(NotFound | NotADirectory | PermissionDenied) => Ok(Self::default()),
+            _ => file::read(path),
         }
     }
 

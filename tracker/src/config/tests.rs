@@ -71,6 +71,16 @@ fn an_error_does_not_quote_the_file() {
 }
 
 #[test]
+fn a_default_file_that_fails_to_open_is_not_taken_for_absent() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("tracker.toml");
+    assert!(Config::load_if_present(&path).is_ok());
+    std::os::unix::fs::symlink(&path, &path).unwrap();
+    let error = Config::load_if_present(&path).unwrap_err().to_string();
+    assert!(error.contains("tracker.toml: Too many levels"), "{error}");
+}
+
+#[test]
 fn a_table_for_a_built_in_marker_changes_only_its_keys() {
     let config =
         parse("\u{feff}[[marker]]\r\nname = 'JENKINS_NODE_COOKIE'\r\ndelay = '1m'\r\n").unwrap();
