@@ -81,6 +81,12 @@ impl Queue {
         }
     }
 
+    /// Deletes these notices unread. The count of dropped ones is everybody's, so it stays.
+    pub fn discard(&self, is_stale: impl FnMut(&Notice) -> bool) -> io::Result<()> {
+        let mut reader = self.reader(is_stale);
+        reader.take_wanted(usize::MAX, |_| Ok(())).map(drop)
+    }
+
     fn take_dropped(&self) -> Option<Notice> {
         let mut paths = self.dirs().map(|dir| dir.join("dropped"));
         let (file, path) = paths.find_map(|path| Some((File::open(&path).ok()?, path)))?;
@@ -122,8 +128,16 @@ impl<F: FnMut(&Notice) -> bool> Reader<'_, F> {
         mut deliver: impl FnMut(&Notice) -> io::Result<()>,
     ) -> io::Result<bool> {
         if let Some(dropped) = self.queue.take_dropped() {
-            deliver(&dropped)?;
+            deliver(&dropped).inspect_err(|_| drop(self.queue.push(&dropped)))?;
         }
+        self.take_wanted(most, deliver)
+    }
+
+    fn take_wanted(
+        &mut self,
+        most: usize,
+        mut deliver: impl FnMut(&Notice) -> io::Result<()>,
+    ) -> io::Result<bool> {
         let paths = self.queue.paths()?;
         let queued: HashSet<_> = paths.iter().collect();
         self.passed_over.retain(|path| queued.contains(path));
@@ -193,6 +207,16 @@ mod tests {
         let closed = |_: &Notice| Err(io::ErrorKind::BrokenPipe.into());
         assert!(queue.reader(|_| true).take(1, closed).is_err());
         assert_eq!(take_all(&queue), [Event::HeldBack { count: 0 }]);
+    }
+
+    #[test]
+    fn the_count_of_dropped_notices_stays_until_it_is_delivered() {
+        let (dir, queue) = queue_of(0..1);
+        fs::write(dir.path().join("dropped"), "...").unwrap();
+        queue.discard(|_| true).unwrap();
+        let closed = |_: &Notice| Err(io::ErrorKind::BrokenPipe.into());
+        assert!(queue.reader(|_| true).take(1, closed).is_err());
+        assert_eq!(take_all(&queue), [Event::Dropped { count: 3 }]);
     }
 
     #[test]

@@ -144,11 +144,7 @@ impl Session {
                 self.has_started(notice)
                     && kept.iter().all(|job| Some(&job.id) != notice.id.as_ref())
             };
-            let _ = self
-                .client
-                .notices()
-                .reader(is_stale)
-                .take(usize::MAX, |_| Ok(()));
+            let _ = self.client.notices().discard(is_stale);
         }
     }
 }
