@@ -60,6 +60,7 @@ pub fn tests(suite: &mut Suite) {
     suite.test(update_changes_watches_without_a_restart);
     suite.test(holds_back_more_than_twenty_a_minute);
     suite.test(streams_one_inbox_as_json_lines);
+    suite.test(an_empty_inbox_is_none);
 }
 
 fn attention((flags, script, expected): Ending) {
@@ -159,4 +160,13 @@ fn streams_one_inbox_as_json_lines() {
         each(&bg.json("notices")["notices"], &["message"]),
         ["exited with code 0"]
     );
+}
+
+fn an_empty_inbox_is_none() {
+    let bg = Bg::default();
+    let run = |words| bg.command(words).env("TRACKER_INBOX", "").run().exits(0);
+    run("start --name job -- true");
+    assert_eq!(bg.ended()["inbox"], Value::Null);
+    let notices = run("notices --json").json()["notices"].take();
+    assert_eq!(each(&notices, &["name"]), ["job"]);
 }

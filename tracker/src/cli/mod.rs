@@ -9,6 +9,7 @@ mod events;
 mod help;
 mod history;
 mod hook;
+mod inbox;
 mod jobs;
 mod leaks;
 mod limits;

@@ -13,6 +13,7 @@ use crate::background::record::OnEnd;
 use crate::background::spec::{JobSpec, Work};
 use crate::background::watch::Watch;
 use crate::background::{NamedSignal, Port, StopOptions, WaitQuery};
+use crate::cli::inbox;
 use crate::config::parse_duration;
 
 #[derive(Args)]
@@ -82,7 +83,7 @@ pub struct NewJob {
     #[arg(long, value_name = "PID")]
     ends_with: Option<u32>,
     /// Label the job's notices, for `notices --inbox`
-    #[arg(long, env = "TRACKER_INBOX", value_name = "NAME")]
+    #[arg(long, env = inbox::VARIABLE, hide_env_values = true, value_name = "NAME")]
     inbox: Option<String>,
     /// The attention for exit status 0
     #[arg(long, value_name = "ATTENTION", default_value = OnEnd::DEFAULT.on_success.name())]
@@ -119,7 +120,7 @@ impl NewJob {
             dir,
             keep,
             ends_with,
-            inbox,
+            inbox: inbox::named(inbox),
             on_end,
             watches,
             ..JobSpec::new(name, work)
@@ -384,7 +385,7 @@ pub struct Notices {
     #[arg(long)]
     pub all: bool,
     /// Only the notices of jobs started with this inbox, in whichever project
-    #[arg(long, env = "TRACKER_INBOX", value_name = "NAME")]
+    #[arg(long, env = inbox::VARIABLE, hide_env_values = true, value_name = "NAME")]
     pub inbox: Option<String>,
     /// Only notices of this attention
     #[arg(long)]

@@ -8,10 +8,12 @@ use serde_json::json;
 use super::{Bg, args, stdout_has_reader};
 use crate::background::notice::Notice;
 use crate::background::{Pace, Standing};
+use crate::cli::inbox;
 use crate::cli::text::Page;
 
 impl Bg {
-    pub(super) fn notices(&self, args: args::Notices) -> Result<()> {
+    pub(super) fn notices(&self, mut args: args::Notices) -> Result<()> {
+        args.inbox = inbox::named(args.inbox);
         let queue = self.client.notices();
         let mut reader = queue.reader(|notice| self.is_asked_for(notice, &args));
         if self.json && !args.follow {
