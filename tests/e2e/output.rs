@@ -324,7 +324,7 @@ fn a_selector_that_names_nothing_is_an_error() {
             tracker([command, flag, &name]).run().exits(2).says(&name);
         }
     }
-    for command in ["jobs", "top"] {
+    for command in ["jobs", "top", "history"] {
         tracker([command, "--uid", &name])
             .run()
             .exits(2)

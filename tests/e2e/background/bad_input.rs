@@ -25,7 +25,7 @@ fn is_refused_by_cause_and_other_jobs_go_on() {
     let bg = Bg::running("--watch kept", "cat");
     write_file("plain", "");
     for (words, cause) in [
-        ("start --name a", "<CMD>"),
+        ("start --name a", "<COMMAND>"),
         (
             "start --name missing -- no-such-program",
             "cannot run no-such-program: No such file",

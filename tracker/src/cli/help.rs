@@ -42,7 +42,7 @@ const FIRST_EXAMPLES: &[Example] = &[
     ("help reap", "the options of one command"),
 ];
 
-/// Each goes to the help of the command that it starts with.
+/// Each goes to the help of every command that it starts with.
 const EXAMPLES: &[Example] = &[
     ("leaks", "the largest first"),
     ("leaks --older-than 1d --sort swap", "old ones, by swap"),
@@ -61,6 +61,7 @@ const EXAMPLES: &[Example] = &[
     ("tree --job 3fa9c2d1", "the processes of a job"),
     ("panes", "every pane of your tmux server"),
     ("panes --status", "one line, for the status line"),
+    ("events --marker BUILD_ID=42", "follow one job"),
     ("reap --port 3000", "show a plan, and free a port"),
     ("reap --under 5120", "stop a leak"),
     ("reap --dir ../old-tree --yes", "clear a worktree, unasked"),
@@ -75,18 +76,35 @@ const EXAMPLES: &[Example] = &[
     ("run --max-memory 4G -- pytest", "end it if it runs away"),
     ("run --strict -- make check", "fail if anything is left"),
     ("bg start --name web -- npm run dev", "start a server"),
+    ("bg adopt --name build --pid 4242", "take a process over"),
+    ("bg list --all", "jobs of every project"),
+    ("bg output web --follow", "watch its output"),
+    ("bg attach repl", "type at it"),
+    ("bg write repl '6*7'", "send it a line"),
+    ("bg update web --watch error", "get a notice of that"),
     ("bg wait web --for ready", "wait for that line"),
-    ("bg restart web --wait-for-port any", "start it again"),
+    ("bg notices --follow", "hear when jobs end"),
     ("bg stop web", "stop all of it"),
+    ("bg restart web --wait-for-port any", "start it again"),
+    ("bg signal web HUP", "have it reload"),
+    ("bg clear", "forget finished jobs"),
+    ("hook claude", "as Claude Code's SessionEnd hook"),
+    ("hook assistant", "as any assistant's"),
+    ("mcp", "as the command of an assistant's MCP server"),
+    ("daemon --pin-dir /sys/fs/bpf/tracker", "outlast restarts"),
+    ("daemon --check --config new.toml", "only check the file"),
+    ("status", "whether a daemon runs, and its warnings"),
+    ("doctor", "check this host"),
+    ("doctor --config new.toml", "and that file"),
+    ("metrics", "what /metrics serves"),
+    ("unpin --pin-dir /sys/fs/bpf/tracker", "after the last stop"),
+    ("completions bash", "for ~/.bashrc to source"),
+    ("man ~/.local/share/man/man1", "install them for yourself"),
 ];
 
 /// The command line, as its help, manual pages and completions show it.
 pub fn command() -> clap::Command {
-    let command = Cli::command().mut_subcommands(|command| {
-        let is_own = |(words, _): &Example| words.split(' ').next() == Some(command.get_name());
-        let examples = Vec::from_iter(EXAMPLES.iter().copied().filter(is_own));
-        with_examples(command, &examples)
-    });
+    let command = Cli::command().mut_subcommands(|command| with_own_examples(command, ""));
     let (heading, groups) = (*command.get_styles().get_header(), groups(&command));
     with_examples(command, FIRST_EXAMPLES).help_template(format!(
         "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{groups}{heading}Options:{heading:#}\n{{options}}{{after-help}}"
@@ -110,6 +128,15 @@ fn groups(command: &clap::Command) -> String {
         text.push('\n');
     }
     text
+}
+
+/// `above` is the words that lead to the command, each with a space after it.
+fn with_own_examples(command: clap::Command, above: &str) -> clap::Command {
+    let path = format!("{above}{} ", command.get_name());
+    let is_own = |(words, _): &Example| format!("{words} ").starts_with(&path);
+    let examples = Vec::from_iter(EXAMPLES.iter().copied().filter(is_own));
+    let command = command.mut_subcommands(|below| with_own_examples(below, &path));
+    with_examples(command, &examples)
 }
 
 fn with_examples(command: clap::Command, examples: &[Example]) -> clap::Command {
@@ -152,16 +179,33 @@ mod tests {
         }
     }
 
+    fn shown_commands(command: &clap::Command) -> Vec<&clap::Command> {
+        let below = command.get_subcommands().filter(|one| !one.is_hide_set());
+        below.flat_map(shown_commands).chain([command]).collect()
+    }
+
+    fn after_help(command: &clap::Command) -> String {
+        let text = command.get_after_help();
+        text.map(ToString::to_string).unwrap_or_default()
+    }
+
+    #[test]
+    fn every_command_has_an_example_and_describes_its_arguments() {
+        for command in shown_commands(&command()) {
+            let name = command.get_name();
+            assert!(after_help(command).contains("Examples:"), "{name}");
+            for argument in command.get_arguments() {
+                let needs_none = argument.is_hide_set() || argument.is_trailing_var_arg_set();
+                let id = argument.get_id();
+                assert!(argument.get_help().is_some() || needs_none, "{name} {id}");
+            }
+        }
+    }
+
     /// `man` indents by 7, and leaves 2 on the right.
     #[test]
     fn no_example_wraps_in_a_manual_page() {
-        let command = command();
-        for one in command.get_subcommands().chain([&command]) {
-            let text = one
-                .get_after_help()
-                .cloned()
-                .unwrap_or_default()
-                .to_string();
+        for text in shown_commands(&command()).into_iter().map(after_help) {
             for line in text.lines().filter(|line| line.contains(" # ")) {
                 assert!(line.len() <= 80 - 9, "{line}");
             }

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     marker: Option<MarkerName>,
     /// Only the reaps that this user asked for, or that touched their jobs or processes (root only)
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, visible_alias = "uid", value_name = "NAME")]
     user: Option<User>,
     /// Add the reaps up, to see who or what leaks most
     #[arg(long, value_name = "KEY")]

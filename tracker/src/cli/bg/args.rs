@@ -41,7 +41,10 @@ pub enum Command {
     #[command(visible_alias = "logs")]
     Output(Output),
     /// Use a job's terminal from this one, until Ctrl-]
-    Attach { name: String },
+    Attach {
+        /// The job's name or id
+        name: String,
+    },
     /// Send text to a job's stdin
     Write(Write),
     /// Change a job's log watches
@@ -58,9 +61,10 @@ pub enum Command {
     Signal(Signal),
     /// Forget this project's finished jobs and delete their logs
     Clear {
-        /// Only these jobs
+        /// Only the jobs with these names or ids
+        #[arg(value_name = "NAME")]
         names: Vec<String>,
-        /// Those of every project and session
+        /// Forget those of every project and session
         #[arg(long, conflicts_with = "names")]
         all: bool,
     },
@@ -74,7 +78,7 @@ pub struct NewJob {
     #[arg(long)]
     name: String,
     /// The job's working directory
-    #[arg(long, visible_alias = "cwd")]
+    #[arg(long, visible_alias = "cwd", value_name = "PATH")]
     dir: Option<PathBuf>,
     /// Go on when the job that this one is started from ends
     #[arg(long)]
@@ -207,7 +211,7 @@ pub struct StartOptions {
     #[arg(long, value_name = "N|any", group = "signs")]
     wait_for_port: Option<Port>,
     /// Stop waiting after this long. The job goes on
-    #[arg(long, value_parser = parse_duration, requires = "signs")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "signs")]
     timeout: Option<Duration>,
 }
 
@@ -234,6 +238,7 @@ pub struct Restart {
 
 #[derive(Args)]
 pub struct Signal {
+    /// The job's name or id
     pub name: String,
     /// Such as HUP, SIGUSR1 or 2
     #[arg(allow_hyphen_values = true)]
@@ -251,7 +256,8 @@ pub struct Start {
     pub options: StartOptions,
     #[command(flatten)]
     pub limits: crate::cli::limits::Limits,
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    /// The program and its arguments. No shell reads them
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }
 
@@ -287,17 +293,19 @@ pub struct Adopt {
     #[arg(long, value_name = "CODE", conflicts_with = "exit_signal")]
     pub exit_code: Option<u8>,
     /// It has already been killed, by this signal
-    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(i32).range(1..128))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..128))]
     pub exit_signal: Option<i32>,
 }
 
 #[derive(Args)]
 pub struct Output {
+    /// The job's name or id
     pub name: String,
+    /// Which output to show
     #[arg(long, default_value = "both")]
     pub stream: Streams,
     /// How many of the last lines to show. A reply holds at most 2,000 lines and 50 KiB
-    #[arg(long, short = 'n', default_value_t = DEFAULT_LINES)]
+    #[arg(long, short = 'n', value_name = "N", default_value_t = DEFAULT_LINES)]
     pub lines: usize,
     /// Only lines that hold this text
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -318,6 +326,7 @@ pub struct Output {
 
 #[derive(Args)]
 pub struct Write {
+    /// The job's name or id
     pub name: String,
     /// The text, to which a line break is added. Without it, or with -, stdin is copied
     pub text: Option<OsString>,
@@ -328,7 +337,7 @@ pub struct Write {
     #[arg(long)]
     pub close: bool,
     /// Give up when the job has read nothing for this long
-    #[arg(long, value_parser = parse_duration, default_value = "5s")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "5s")]
     pub timeout: Duration,
 }
 
@@ -336,6 +345,7 @@ pub struct Write {
 #[command(group(ArgGroup::new("change").args(["watch", "watch_regex", "remove", "clear"]).required(true).multiple(true)))]
 #[command(override_usage = "tracker bg update <OPTIONS> <NAME>")]
 pub struct Update {
+    /// The job's name or id
     pub name: String,
     #[command(flatten)]
     pub watches: Watches,
@@ -352,6 +362,7 @@ pub struct Update {
 
 #[derive(Args)]
 pub struct Wait {
+    /// The job's name or id
     pub name: String,
     /// Wait for a line that holds this text. Lines that were printed already count
     #[arg(
@@ -364,6 +375,7 @@ pub struct Wait {
     /// Read the text as a regular expression
     #[arg(long, requires = "pattern")]
     pub regex: bool,
+    /// Where to look for the text
     #[arg(long, default_value = "both", requires = "pattern")]
     pub stream: Streams,
     /// Only lines after this cursor of an earlier JSON reply count
@@ -373,15 +385,15 @@ pub struct Wait {
     #[arg(long, value_name = "N|any")]
     pub for_port: Option<Port>,
     /// Stop waiting after this long, with status 124. The job goes on
-    #[arg(long, value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]
 pub struct Notices {
-    /// Only this job's notices
+    /// Only the notices of the job with this name or id
     pub name: Option<String>,
-    /// Those of every project and session
+    /// Read those of every project and session
     #[arg(long)]
     pub all: bool,
     /// Only the notices of jobs started with this inbox, in whichever project
@@ -397,14 +409,15 @@ pub struct Notices {
 
 #[derive(Args)]
 pub struct Stop {
+    /// The job's name or id
     pub name: String,
     /// How long processes get between TERM and KILL
-    #[arg(long, value_parser = parse_duration, default_value = "5s")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "5s")]
     pub grace: Duration,
-    /// Also stop the processes that were started with TRACKER_KEEP
+    /// Stop kept processes too
     #[arg(long)]
     pub include_kept: bool,
-    /// Also stop shared servers that are in use
+    /// Stop shared servers that are in use too
     #[arg(long)]
     pub force: bool,
 }
