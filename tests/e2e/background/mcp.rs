@@ -306,7 +306,17 @@ fn bad_calls_get_errors_that_name_the_cause() {
         (
             "wait",
             json!({"name": "a", "timeout_seconds": -1}),
-            "seconds run from 0",
+            "`timeout_seconds` is from 0 to 3600",
+        ),
+        (
+            "restart",
+            json!({"name": "a", "grace_seconds": 1e9}),
+            "`grace_seconds` is from 0",
+        ),
+        (
+            "restart",
+            json!({"name": "a", "wait_for": 1}),
+            "wait_for: invalid type",
         ),
         (
             "stop",

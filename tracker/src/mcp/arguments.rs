@@ -8,6 +8,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::protocol::DEFAULT_GRACE;
+
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,11 +33,15 @@ impl NameOrNumber {
     }
 }
 
-pub fn seconds(given: Option<f64>, default: Duration) -> Result<Duration> {
+pub fn grace(given: Option<f64>) -> Result<Duration> {
+    seconds("grace_seconds", given, DEFAULT_GRACE)
+}
+
+pub fn seconds(name: &str, given: Option<f64>, default: Duration) -> Result<Duration> {
     let duration = given.map_or(Some(default), |seconds| {
         Duration::try_from_secs_f64(seconds).ok()
     });
     duration
         .filter(|&duration| duration <= LONGEST_WAIT)
-        .with_context(|| format!("seconds run from 0 to {}", LONGEST_WAIT.as_secs()))
+        .with_context(|| format!("`{name}` is from 0 to {}", LONGEST_WAIT.as_secs()))
 }

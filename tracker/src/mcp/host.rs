@@ -7,11 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::arguments::{Nothing, seconds};
+use super::arguments::{Nothing, grace};
 use super::tools::Call;
-use crate::protocol::{
-    DEFAULT_GRACE, JobName, LeaksParams, ReapParams, SortKey, SummaryParams, TreeParams,
-};
+use crate::protocol::{JobName, LeaksParams, ReapParams, SortKey, SummaryParams, TreeParams};
 use crate::source::client_path;
 
 fn own_uid() -> u32 {
@@ -143,7 +141,7 @@ pub fn reap(call: &Call, args: Reap) -> Result<Value> {
         dry_run: args.dry_run,
         force: args.force,
         unattended: true,
-        grace_ms: Some(seconds(args.grace_seconds, DEFAULT_GRACE)?.as_millis() as u64),
+        grace_ms: Some(grace(args.grace_seconds)?.as_millis() as u64),
         ..ReapParams::default()
     };
     Ok(json!(backend.reap(&params)?))

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::arguments::{NameOrNumber, Nothing, seconds};
+use super::arguments::{NameOrNumber, Nothing, grace};
 use super::tools::Call;
 use crate::background::log::{Cursor, DEFAULT_LINES, Line, Stream, Streams};
 use crate::background::record::Record;
@@ -191,11 +191,10 @@ pub fn signal(call: &Call, args: Signal) -> Result<Value> {
 }
 
 pub fn stop_options(grace_seconds: Option<f64>, force: bool) -> Result<StopOptions> {
-    let defaults = StopOptions::default();
     Ok(StopOptions {
-        grace: seconds(grace_seconds, defaults.grace)?,
+        grace: grace(grace_seconds)?,
         force,
-        ..defaults
+        ..StopOptions::default()
     })
 }
 

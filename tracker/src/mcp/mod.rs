@@ -67,7 +67,8 @@ impl ServerHandler for Server {
             .iter()
             .find(|tool| tool.listing.name == request.name)
         else {
-            return Err(ErrorData::invalid_params("no such tool", None));
+            let message = format!("no tool is named {:?}", request.name);
+            return Err(ErrorData::invalid_params(message, None));
         };
         let permit = self.calls.try_acquire();
         let (has_room, run, session) = (permit.is_ok(), tool.run.clone(), self.session.clone());

@@ -63,7 +63,7 @@ pub fn query(
         pattern,
         regex,
         port: port.map(|port| port.parse()).transpose()?,
-        timeout: Some(seconds(timeout_seconds, DEFAULT_WAIT)?),
+        timeout: Some(seconds("timeout_seconds", timeout_seconds, DEFAULT_WAIT)?),
         ..WaitQuery::default()
     };
     query.check().map(|()| query)
