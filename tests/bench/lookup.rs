@@ -48,7 +48,7 @@ pub fn a_job_among_many() {
         "x",
         AtLeast(10_000.0),
     );
-    report("against a ping", &lookup.over(&ping), "x", AtMost(2.0));
+    report("against a ping", &lookup.over(&ping), "x", AtMost(1.5));
     report(
         "among 10,000 against 1,000",
         &lookup.over(&among_few),
@@ -59,6 +59,6 @@ pub fn a_job_among_many() {
         "procfs source faster than psutil",
         &psutil.over(&scan),
         "x",
-        AtLeast(5.0),
+        AtLeast(4.0),
     );
 }

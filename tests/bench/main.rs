@@ -6,10 +6,12 @@ mod crowd;
 mod leaks;
 mod lookup;
 mod measure;
+mod neighbours;
 mod panes;
 mod reap;
 mod resources;
 mod storm;
+mod workloads;
 
 use tracker_tests::{Need, Suite};
 
@@ -37,6 +39,17 @@ fn main() -> std::process::ExitCode {
         .test(resources::scrape_memory_and_idle)
         .needs(needs)
         .needs([Need::Program(resources::EXPORTER)])
+        .slow();
+    suite.test(workloads::make).needs(needs).slow();
+    suite.test(workloads::pytest).needs(needs).slow();
+    suite
+        .test(neighbours::a_gate_beside_floods)
+        .needs(needs)
+        .slow();
+    suite
+        .test(neighbours::ten_times_the_strain)
+        .needs(needs)
+        .needs([Need::MemoryCgroups])
         .slow();
     suite.test(capture::a_gigabyte).slow();
     suite.run()

@@ -32,6 +32,22 @@ pub fn cpu_time(pid: u32) -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
+/// That of the children that we have collected.
+pub fn children_cpu_time() -> f64 {
+    let stat = std::fs::read_to_string("/proc/self/stat").expect("read our own stat");
+    let ticks = stat
+        .rsplit_once(')')
+        .expect("a name")
+        .1
+        .split_whitespace()
+        .skip(13)
+        .take(2);
+    ticks
+        .map(|ticks| ticks.parse::<f64>().expect("ticks"))
+        .sum::<f64>()
+        / 100.0
+}
+
 /// One figure from each round.
 #[derive(Clone, Default)]
 pub struct Samples(pub Vec<f64>);

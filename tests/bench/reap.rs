@@ -4,8 +4,11 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use tracker_tests::{Cgroup, CommandExt, Daemon, Judge, Mark, Source, json, sh, wait_until};
+use tracker_tests::{
+    Cgroup, CommandExt, Daemon, Judge, Mark, Source, User, json, sh, tracker, wait_until,
+};
 
+use crate::crowd::Crowd;
 use crate::measure::{Target, report, rounds, timed};
 
 const PROCESSES: usize = 1000;
@@ -61,28 +64,42 @@ pub fn a_thousand_processes() {
         "against cgroup.kill",
         &reap.over(&kill),
         "x",
-        Target::AtMost(1.5),
+        Target::AtMost(1.25),
     );
 }
 
 pub fn run_true() {
-    const RUNS: u32 = 200;
-    let daemon = Daemon::start(Source::Ebpf);
-    let mean = |command: &mut Command| {
-        timed(|| (0..RUNS).for_each(|_| assert!(command.status().expect("start it").success())))
-            / f64::from(RUNS)
+    const RUN: [&str; 3] = ["run", "--", "true"];
+    let mut crowd = Crowd::new();
+    crowd.grow(10_000, "");
+    let compare = |what: &str, run: &mut Command, runs: u32, target| {
+        let mean = |command: &mut Command| {
+            let once = |_| assert!(command.status().expect("start it").success());
+            timed(|| (0..runs).for_each(once)) / f64::from(runs)
+        };
+        let [run, timeout] = rounds(7, || {
+            [mean(run), mean(Command::new("timeout").args(["9", "true"]))]
+        });
+        println!("tracker run {what} {run}, timeout {timeout}");
+        report("against timeout", &run.over(&timeout), "x", target);
     };
-    let [run, timeout] = rounds(7, || {
-        [
-            mean(&mut daemon.tracker(["run", "--", "true"])),
-            mean(Command::new("timeout").args(["9", "true"])),
-        ]
-    });
-    println!("tracker run {run}, timeout {timeout}");
-    report(
-        "against timeout",
-        &run.over(&timeout),
-        "x",
+    compare(
+        "as a user with no daemon",
+        tracker(RUN).user(User::nth(0)),
+        100,
         Target::AtMost(3.0),
+    );
+    compare(
+        "as root with no daemon",
+        &mut tracker(RUN),
+        3,
+        Target::AtMost(3.0),
+    );
+    let daemon = Daemon::start(Source::Ebpf);
+    compare(
+        "with a daemon",
+        &mut daemon.tracker(RUN),
+        100,
+        Target::AtMost(2.0),
     );
 }

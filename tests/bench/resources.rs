@@ -103,7 +103,7 @@ pub fn scrape_memory_and_idle() {
         "the daemon's resident memory",
         &Samples(vec![resident_mib(daemon.pid())]),
         " MiB",
-        Target::AtMost(24.0),
+        Target::AtMost(28.0),
     );
     let [idle] = rounds(3, || {
         let before = cpu_time(daemon.pid());

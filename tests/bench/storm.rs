@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use tracker_tests::{Daemon, Mark, Signal, Source, json, procfs, scratch, slowdown, wait_until};
 
 use crate::crowd::environment;
-use crate::measure::{Target, cpu_time, report, rounds, timed};
+use crate::measure::{Target, children_cpu_time, cpu_time, report, rounds, timed};
 
 const ROUNDS: usize = 5;
 const BPFTRACE: &str = r#"
@@ -31,23 +31,8 @@ fn storm(cycles: u32, variables: usize) -> (f64, f64) {
     (wall, children_cpu_time() - before)
 }
 
-fn children_cpu_time() -> f64 {
-    let stat = std::fs::read_to_string("/proc/self/stat").expect("read our own stat");
-    let ticks = stat
-        .rsplit_once(')')
-        .expect("a name")
-        .1
-        .split_whitespace()
-        .skip(13)
-        .take(2);
-    ticks
-        .map(|ticks| ticks.parse::<f64>().expect("ticks"))
-        .sum::<f64>()
-        / 100.0
-}
-
 /// The time that the kernel has counted for each program that the daemon has attached.
-fn run_times(daemon: &Daemon) -> BTreeMap<String, f64> {
+pub fn run_times(daemon: &Daemon) -> BTreeMap<String, f64> {
     let descriptors =
         std::fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).expect("list its descriptors");
     let infos: String = descriptors
@@ -71,9 +56,11 @@ fn run_times(daemon: &Daemon) -> BTreeMap<String, f64> {
 pub fn probes() {
     let _statistics =
         aya::sys::enable_stats(aya::sys::Stats::RunTime).expect("enable BPF statistics");
-    for (variables, cycles, target) in [(45, 5000, Target::AtMost(1.0)), (4000, 500, Target::None)]
-    {
-        let [bare, fork, exec, exit, all] = rounds(ROUNDS, || {
+    for (variables, cycles, target) in [
+        (45, 5000, Target::AtMost(1.0)),
+        (4000, 500, Target::AtMost(3.0)),
+    ] {
+        let [bare, fork, exec, launch, exit, all] = rounds(ROUNDS, || {
             let (bare, _) = storm(cycles, variables);
             let daemon = Daemon::start(Source::Ebpf);
             let before = run_times(&daemon);
@@ -90,13 +77,14 @@ pub fn probes() {
                 bare,
                 of("on_fork"),
                 of("on_exec"),
+                of("on_launch"),
                 of("on_exit"),
                 spent.values().sum(),
             ]
             .map(|time| time / f64::from(cycles))
         });
         println!(
-            "{variables} variables: a cycle with no probes {bare}; fork {fork}, exec {exec}, exit {exit}, all the probes {all}"
+            "{variables} variables: a cycle with no probes {bare}; fork {fork}, exec {exec}, its command {launch}, exit {exit}, all the probes {all}"
         );
         report(
             "probes against the cycle",
@@ -173,7 +161,7 @@ pub fn daemon() {
     let [ours] = rounds(ROUNDS, || [share_of_daemon()]);
     println!("no event was lost");
     let what = "the daemon's CPU against the storm's";
-    report(what, &ours, "%", Target::AtMost(1.0));
+    report(what, &ours, "%", Target::AtMost(0.7));
 }
 
 fn daemon_beside(name: &str, peer: &mut Command) {

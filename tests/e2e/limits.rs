@@ -24,7 +24,8 @@ pub fn tests(suite: &mut Suite) {
         .needs(limited);
     suite.per_source(thirty_two_markers_with_the_longest_names_and_values);
     suite.per_source(a_mark_deep_in_a_large_environment);
-    suite.per_source(a_value_that_is_too_long);
+    // Every daemon on the machine warns of it.
+    suite.per_source(a_value_that_is_too_long).exclusive();
     suite.test(nested_marks).needs([Need::Bpf]);
     suite
         .test(a_full_process_map_never_gives_a_false_clean)
@@ -81,6 +82,15 @@ fn a_value_that_is_too_long(source: Source) {
     let (outer, mut long) = (Mark::of("COMMONLY_TURN_ID"), Mark::job());
     long.value = format!("{:v<1000}", long.value);
     let judge = Judge::idle_with(|idle| idle.mark(&outer).mark(&long));
+
+    let pid = judge.pid().to_string();
+    let named = format!("were started with one: pid {pid}");
+    let warnings = daemon.call("daemon.status", json!({}))["warnings"].to_string();
+    assert!(warnings.contains(&named), "{warnings}");
+    daemon.tracker(["jobs"]).run().says("over 255 bytes");
+    assert_eq!(daemon.process(judge.pid())["value_too_long"], true);
+    let why = daemon.tracker(["why", &pid]).run().exits(0).stdout;
+    assert!(why.contains("over 255 bytes"), "{why}");
 
     let cut = Mark {
         value: long.value[..255].into(),

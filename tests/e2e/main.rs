@@ -27,6 +27,7 @@ mod logs;
 mod manual;
 mod metrics;
 mod mode;
+mod neighbours;
 mod notify;
 mod output;
 mod owners;
@@ -87,6 +88,7 @@ fn main() -> ExitCode {
     logs::tests(&mut suite);
     manual::tests(&mut suite);
     metrics::tests(&mut suite);
+    neighbours::tests(&mut suite);
     notify::tests(&mut suite);
     preexisting::tests(&mut suite);
     output::tests(&mut suite);

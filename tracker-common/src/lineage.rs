@@ -123,16 +123,17 @@ impl Exec {
     /// Applies the marker's value to the marks that the process carries.
     #[inline(never)]
     fn meet(&mut self, entry: &mut Entry) -> Found {
-        let (mut innermost, mut carries) = (None, false);
+        // No `Option`: the compiler may compare an unset payload, which the verifier refuses.
+        let (mut has_changed, mut carries) = (false, false);
         // Not `carried()`: Linux 6.1 loses a bound that is checked on a copy of the count.
         for carried in entry.marks.iter().take(entry.mark_count as usize) {
             if carried.mark.marker == self.mark.marker {
-                innermost = Some(carried.mark.digest);
+                has_changed = carried.mark.digest != self.mark.digest;
                 carries |= carried.mark.digest == self.mark.digest;
             }
         }
         let releases = self.marker.releases != 0;
-        let released = releases && innermost.is_some_and(|digest| digest != self.mark.digest);
+        let released = releases && has_changed;
         if released {
             self.keep_from(self.mark.marker, entry);
         }
@@ -140,6 +141,7 @@ impl Exec {
             return Found::Nothing;
         }
         if self.value.is_too_long() {
+            entry.flags |= Entry::LONG_VALUE;
             return Found::ValueTooLong;
         }
         let Some(slot) = entry.marks.get_mut(entry.mark_count as usize) else {
@@ -248,7 +250,11 @@ impl Entry {
     pub fn become_child(&mut self, pid: u32, start: u64) {
         (self.parent, self.parent_start) = (self.pid, self.start);
         (self.pid, self.start, self.execs) = (pid, start, 0);
-        self.flags &= Self::KERNEL_THREAD | Self::PARTIAL | Self::UNSTORED | Self::PAST_UNKNOWN;
+        self.flags &= Self::KERNEL_THREAD
+            | Self::PARTIAL
+            | Self::UNSTORED
+            | Self::PAST_UNKNOWN
+            | Self::LONG_VALUE;
     }
 
     /// Notes that the probes have no record of how the innermost mark began.

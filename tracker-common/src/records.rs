@@ -141,6 +141,8 @@ impl Entry {
     pub const PAST_UNKNOWN: u8 = 1 << 5;
     /// No scan has been able to read the environment of its program, which may keep it.
     pub const KEEP_UNKNOWN: u8 = 1 << 6;
+    /// It, or an ancestor, was started with a marker's value that is too long to make a mark.
+    pub const LONG_VALUE: u8 = 1 << 7;
 
     pub const fn id(&self) -> ProcessId {
         ProcessId::new(self.pid, self.start)
@@ -237,6 +239,16 @@ pub struct Counters {
     pub unstored_marks: u64,
     /// Execs with too many nested marks, too long a value, or an environment not read in full.
     pub past_limit: u64,
+}
+
+/// The places in the `HELD_BACK` map, which counts what the probes have refused a user who is past
+/// their share. Unlike a loss, that calls for no rebuild.
+pub mod held_back {
+    /// Entries. The event of the fork says whose.
+    pub const ENTRIES: u32 = 0;
+    /// Events of moves to another cgroup. The entries have the new one.
+    pub const MOVES: u32 = 1;
+    pub const KINDS: u32 = 2;
 }
 
 /// The only value of the `META` map: what one daemon leaves for the next.

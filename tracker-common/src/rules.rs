@@ -77,8 +77,11 @@ pub struct Rules {
     pub secret: Secret,
     pub marker_count: u32,
     pub pattern_count: u32,
-    /// Nonzero for the first two bytes of each pattern. Most entries stop here.
-    filter: [u8; FILTER_SLOTS],
+    /// By their first two bytes, the length of the shortest pattern, up to a word. Most entries stop
+    /// here, at a 0.
+    shortest: [u8; FILTER_SLOTS],
+    /// Nonzero for the hash of that many bytes of each pattern.
+    beginnings: [u8; FILTER_SLOTS],
     pub markers: [Marker; MAX_MARKERS],
     pub patterns: [Pattern; MAX_PATTERNS],
 }
@@ -87,7 +90,16 @@ impl Rules {
     /// Whether an entry that begins with the bytes of `word` can match a pattern.
     #[inline(always)]
     pub fn may_match(&self, word: u64) -> bool {
-        self.filter[filter_slot(word)] != 0
+        self.shortest[filter_slot(word)] != 0 && self.beginnings[self.beginning_slot(word)] != 0
+    }
+
+    #[inline(always)]
+    fn beginning_slot(&self, word: u64) -> usize {
+        let unused_bytes = 8_u32.wrapping_sub(self.shortest[filter_slot(word)].into()) % 8;
+        let hash = (word << (8 * unused_bytes))
+            .swap_bytes()
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (hash >> 54) as usize % FILTER_SLOTS
     }
 
     /// Adds a marker and returns its index, or `None` if there is no room.
@@ -114,7 +126,17 @@ impl Rules {
             .fill(0xff);
         *self.patterns.get_mut(self.pattern_count as usize)? = pattern;
         self.pattern_count += 1;
-        self.filter[filter_slot(pattern.words[0])] = 1;
+        let (shortest, len) = (
+            &mut self.shortest[filter_slot(pattern.words[0])],
+            text.len().min(8) as u8,
+        );
+        if *shortest == 0 || len < *shortest {
+            *shortest = len;
+        }
+        self.beginnings.fill(0);
+        for index in 0..self.pattern_count as usize {
+            self.beginnings[self.beginning_slot(self.patterns[index].words[0])] = 1;
+        }
         Some(())
     }
 }

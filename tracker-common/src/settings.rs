@@ -61,6 +61,8 @@ pub struct Settings {
     pub offsets: Offsets,
     /// How many entries of `MARKS` and `OWNERS` together one user may hold.
     pub records_per_user: u32,
+    /// That of `PROCESSES`.
+    pub process_capacity: u32,
     /// 1 to follow only the processes in the map and their descendants, as `tracker run` does.
     pub only_descendants: u32,
     /// 1 if each lineage hook has [`COPIES`](super::COPIES) programs instead of one.

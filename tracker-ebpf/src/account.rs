@@ -77,7 +77,9 @@ pub fn count_exit(scratch: &mut Scratch, leader: Task, marks: u32) -> Option<()>
         // A user's share of the records is their share of the totals too.
         if get(&TOTALS, mark).is_none() && get(&MARKS, mark).is_some() {
             let _ = TOTALS.insert(mark, &NOTHING, IF_ABSENT);
-            if get(&TOTALS, mark).is_none() && let Some(since) = value(&COUNTED_SINCE, 0) {
+            if get(&TOTALS, mark).is_none()
+                && let Some(since) = value(&COUNTED_SINCE, 0)
+            {
                 *since = crate::now();
             }
         }

@@ -59,7 +59,11 @@ fn amend_entry(entry: &Entry, execs_before: u32) -> u32 {
 fn delete_entry(entry: &Entry) -> u32 {
     match stored(entry) {
         None => edited::OUTDATED,
-        Some(_) => (PROCESSES.remove(entry.pid)).map_or(edited::FAILED, |()| edited::DONE),
+        Some(_) if PROCESSES.remove(entry.pid).is_err() => edited::FAILED,
+        Some(_) => {
+            crate::room::count(entry.uid, -1);
+            edited::DONE
+        }
     }
 }
 

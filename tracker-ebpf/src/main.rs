@@ -13,6 +13,7 @@
 //! | `task_rename` | a hint to read the title again |
 //!
 //! The first three have [`standby`] copies. The daemon changes entries through the [`editor`].
+//! The events of the last three have an [`allowance`], and the entries of each user their [`room`].
 //!
 //! The feature `older-kernels` changes only how they [loop](long_loop), their [`barrier`]s, and the
 //! editor's type.
@@ -28,6 +29,7 @@
 #![allow(clippy::needless_borrows_for_generic_args)]
 
 mod account;
+mod allowance;
 mod barrier;
 mod editor;
 mod environment;
@@ -39,6 +41,7 @@ mod long_loop;
 mod maps;
 mod marks;
 mod nest;
+mod room;
 mod signal;
 mod standby;
 mod task;
@@ -53,8 +56,9 @@ use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::warn;
 use tracker_common::{COPIES, Entry, ExitDetails, Hook, Keep, ProcessEvent, kind, slot};
 
+use allowance::Kind;
 use hold::Hold;
-use maps::{Counter, PROCESSES, Scratch, rules, scratch, send, settings};
+use maps::{Counter, PROCESSES, Scratch, offer, rules, scratch, send, settings};
 use standby::Call;
 use task::Task;
 
@@ -123,17 +127,9 @@ fn fork(context: &BtfTracePointContext, scratch: &mut Scratch, copy: u32) -> Opt
         entry.flags |= Entry::SHARES_MEMORY;
     }
     // Read from memory, so that the verifier can merge the paths that lead here.
-    if black_box(&entry.flags) & Entry::UNSTORED == 0
-        && let Err(errno) = PROCESSES.insert(entry.pid, &*entry, 0)
-    {
+    if black_box(&entry.flags) & Entry::UNSTORED == 0 && !store_child(context, entry, copy) {
         entry.flags |= Entry::UNSTORED;
         marks::flag_incomplete(scratch);
-        if Counter::UnstoredProcesses.add() == 0 && copy == 0 {
-            warn!(
-                context,
-                "the process map refused an entry with error {}", errno
-            );
-        }
     }
     let entry = &mut scratch.event.entry;
     if entry.flags & Entry::UNSTORED != 0 {
@@ -144,6 +140,26 @@ fn fork(context: &BtfTracePointContext, scratch: &mut Scratch, copy: u32) -> Opt
     scratch.event.comm = child.comm();
     scratch.event.status = u32::from(child.pid_level() == 0) * ProcessEvent::ON_THE_HOST;
     send(scratch, kind::FORK)
+}
+
+#[inline(always)]
+fn store_child(context: &BtfTracePointContext, entry: &Entry, copy: u32) -> bool {
+    if !room::is_left_for(entry.uid) {
+        Counter::HeldBackEntries.add();
+        return false;
+    }
+    let stored = PROCESSES.insert(entry.pid, entry, 0);
+    match stored {
+        Ok(()) => room::count(entry.uid, 1),
+        Err(errno) if Counter::UnstoredProcesses.add() == 0 && copy == 0 => {
+            warn!(
+                context,
+                "the process map refused an entry with error {}", errno
+            );
+        }
+        Err(_) => {}
+    }
+    stored.is_ok()
 }
 
 #[inline(never)]
@@ -205,6 +221,10 @@ fn is_contained(thread: Task, launcher: u32) -> bool {
 /// In place: this cannot fail, and cannot undo a cgroup move on another CPU.
 #[inline(always)]
 fn store_exec(entry: &Entry, stored: &mut Entry) {
+    if stored.uid != entry.uid {
+        room::count(stored.uid, -1);
+        room::count(entry.uid, 1);
+    }
     copy_marks(entry, stored);
     (stored.mark_count, stored.keep) = (entry.mark_count, entry.keep);
     (stored.uid, stored.flags, stored.execs) = (entry.uid, entry.flags, entry.execs);
@@ -247,12 +267,14 @@ fn exit(scratch: &mut Scratch, thread: Task) -> Option<()> {
     let (event, leader) = (&mut scratch.event, thread.leader());
     let mut marks = 0;
     if let Some(stored) = identify(event, leader) {
+        let uid = stored.uid;
         marks = stored.mark_count;
         copy_marks(stored, &mut event.entry);
         // Two threads can both be last. The one that deletes the entry reports the exit.
         if PROCESSES.remove(event.entry.pid).is_err() {
             return lost_exit(leader);
         }
+        room::count(uid, -1);
     }
     account::note_use(&mut scratch.used, thread);
     if marks != 0 {
@@ -300,7 +322,10 @@ fn migrate(context: &BtfTracePointContext) -> Option<()> {
         stored.cgroup = cgroup;
     }
     event.entry.cgroup = cgroup;
-    send(scratch, kind::MOVE)
+    if !(allowance::take(Kind::Move, leader.tgid(), now()) && offer(scratch, kind::MOVE)) {
+        Counter::HeldBackMoves.add();
+    }
+    Some(())
 }
 
 #[btf_tracepoint(function = "task_rename")]
@@ -323,8 +348,9 @@ fn rename(context: &BtfTracePointContext) -> Option<()> {
         // The new name would hide from the daemon that an exec was lost.
         stored.flags |= Entry::PARTIAL;
     }
+    allowance::take(Kind::Rename, task.tgid(), now()).then_some(())?;
     scratch.event.comm = task::new_name(context, 1);
-    send(scratch, kind::RENAME)
+    offer(scratch, kind::RENAME).then_some(())
 }
 
 /// Puts the process id into `event`, and returns the process's entry if the map has one.

@@ -9,7 +9,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use tracker_common::{
     Carried, Counters, Entry, Exec, LabelEvent, MarkEvent, MarkId, MarkRecord, Meta, Ownership,
-    ProcessEvent, Rules, Settings, Totals, kind,
+    ProcessEvent, Rules, Settings, Totals, held_back, kind,
 };
 
 use crate::environment::Window;
@@ -33,6 +33,8 @@ pub static CHARGED: HashMap<u32, u64> = HashMap::with_max_entries(MAX_USERS, BPF
 pub static REFUNDED: HashMap<u32, u64> = HashMap::with_max_entries(MAX_USERS, BPF_F_NO_PREALLOC);
 #[map]
 static COUNTERS: Array<Counters> = Array::with_max_entries(1, 0);
+#[map]
+static HELD_BACK: Array<u64> = Array::with_max_entries(held_back::KINDS, 0);
 /// Only the daemon uses it.
 #[map]
 static META: Array<Meta> = Array::with_max_entries(1, 0);
@@ -124,17 +126,21 @@ pub enum Counter {
     UnstoredProcesses,
     UnstoredMarks,
     PastLimit,
+    HeldBackEntries,
+    HeldBackMoves,
 }
 
 impl Counter {
     #[inline(always)]
     fn count(self) -> Option<&'static mut u64> {
-        let counters = value(&COUNTERS, 0)?;
+        let counters = || value(&COUNTERS, 0);
         Some(match self {
-            Self::LostEvents => &mut counters.lost_events,
-            Self::UnstoredProcesses => &mut counters.unstored_processes,
-            Self::UnstoredMarks => &mut counters.unstored_marks,
-            Self::PastLimit => &mut counters.past_limit,
+            Self::LostEvents => &mut counters()?.lost_events,
+            Self::UnstoredProcesses => &mut counters()?.unstored_processes,
+            Self::UnstoredMarks => &mut counters()?.unstored_marks,
+            Self::PastLimit => &mut counters()?.past_limit,
+            Self::HeldBackEntries => value(&HELD_BACK, held_back::ENTRIES)?,
+            Self::HeldBackMoves => value(&HELD_BACK, held_back::MOVES)?,
         })
     }
 
@@ -157,23 +163,27 @@ impl Counter {
 /// Puts the event in `scratch` on the ring, or counts it as lost for the host and for each of its marks.
 #[inline(never)]
 pub fn send(scratch: &mut Scratch, kind: u32) -> Option<()> {
+    if !offer(scratch, kind) {
+        marks::count_lost_event(scratch);
+        Counter::LostEvents.add();
+    }
+    Some(())
+}
+
+/// Returns `false` if the ring has refused the event in `scratch`.
+#[inline(always)]
+pub fn offer(scratch: &mut Scratch, kind: u32) -> bool {
     let event = &mut scratch.event;
     if event.entry.flags & Entry::UNSTORED != 0 && settings().only_descendants != 0 {
-        return None;
+        return true;
     }
     event.kind = kind;
     let places = event.entry.mark_count as usize + usize::from(kind == kind::EXIT);
     let len = ProcessEvent::HEADER_BYTES + places * size_of::<Carried>();
     // Linux 6.1 loses a bound that is checked on a copy, so the length itself is bounded, last.
     let len = black_box(len).min(size_of::<ProcessEvent>());
-    if EVENTS
-        .output::<[u8]>(bytemuck::bytes_of(event).get(..len)?, 0)
-        .is_err()
-    {
-        marks::count_lost_event(scratch);
-        Counter::LostEvents.add();
-    }
-    Some(())
+    let record = bytemuck::bytes_of(event).get(..len);
+    record.is_some_and(|record| EVENTS.output::<[u8]>(record, 0).is_ok())
 }
 
 #[inline(always)]

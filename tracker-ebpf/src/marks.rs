@@ -27,7 +27,8 @@ pub fn record(scratch: &mut Scratch, found: Found) {
         // It may have inherited the value from a process that nobody has examined.
         doubts.scanned = 1;
     }
-    let overflowed = entry.flags & Entry::UNSTORED != 0 && Counter::UnstoredProcesses.get() != 0;
+    let overflowed = entry.flags & Entry::UNSTORED != 0
+        && Counter::UnstoredProcesses.get() | Counter::HeldBackEntries.get() != 0;
     doubts.incomplete = u8::from(overflowed || found == Found::MarkTooDeep);
     doubts.owner_unknown = doubts.scanned | u8::from(found != Found::Mark);
 

@@ -2,12 +2,12 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use aya_ebpf::macros::{btf_tracepoint, map};
-use aya_ebpf::maps::Array;
+use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracker_common::{SignalEvent, kind};
 
-use crate::maps::{EVENTS, has_spare_room, value};
+use crate::allowance::{self, Kind};
+use crate::maps::{EVENTS, has_spare_room};
 use crate::task::{Task, peek};
 
 const KILL: u32 = 9;
@@ -22,21 +22,6 @@ const PRIVILEGED: u64 = 1;
 const CODE_OFFSET: u32 = 8;
 /// The codes of `kill`, `sigqueue` and `tgkill`.
 const SENT_BY_A_PROCESS: [i32; 3] = [0, -1, -6];
-
-/// Timers and profilers signal all the time, so each target gets only so many reports a second.
-const REPORTS_PER_SECOND: u32 = 16;
-const PLACES: u32 = 1024;
-
-#[map]
-static REPORTED: Array<Reported> = Array::with_max_entries(PLACES, 0);
-
-#[repr(C)]
-struct Reported {
-    second: u32,
-    count: u32,
-    /// The target, sender and signal of the last.
-    last: u64,
-}
 
 #[btf_tracepoint(function = "signal_generate")]
 fn on_signal(context: BtfTracePointContext) -> u32 {
@@ -55,15 +40,12 @@ fn report(context: &BtfTracePointContext) -> Option<()> {
         false => 0,
     };
     let time = crate::now();
-    let reported = value(&REPORTED, target.pid % PLACES)?;
-    let second = (time >> 30) as u32;
-    if reported.second != second {
-        (reported.second, reported.count, reported.last) = (second, 0, 0);
+    // Timers and profilers signal all the time, but a process can be killed only once.
+    match signal {
+        KILL => has_spare_room(),
+        _ => allowance::take(Kind::Signal, target.pid, time),
     }
-    let this = u64::from(target.pid) << 40 | u64::from(sender_pid) << 8 | u64::from(signal);
-    let is_news = reported.last != this && reported.count < REPORTS_PER_SECOND;
-    ((is_news || signal == KILL) && has_spare_room()).then_some(())?;
-    (reported.last, reported.count) = (this, reported.count + 1);
+    .then_some(())?;
     let event = SignalEvent {
         kind: kind::SIGNAL,
         signal,

@@ -42,6 +42,7 @@ pub const FOR_TESTS: &[Program] = &[
 pub const FOR_BENCH: &[Program] = &[
     ("bpftrace", "bpftrace"),
     ("forkstat", "forkstat"),
+    ("make", "make"),
     ("pgrep", "procps"),
     ("prometheus-process-exporter", "prometheus-process-exporter"),
     ("python3", "python3"),

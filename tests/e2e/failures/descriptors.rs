@@ -1,4 +1,4 @@
-//! A daemon that runs out of descriptors in the middle of a reap.
+//! A daemon that runs out of descriptors.
 
 use std::os::unix::process::{CommandExt as _, ExitStatusExt};
 use std::path::Path;
@@ -29,6 +29,19 @@ pub fn tests(suite: &mut Suite) {
             .needs(needs);
     }
     suite.per_source(each_number_of_free_descriptors);
+    suite.test(a_new_client_is_refused_at_once);
+}
+
+fn a_new_client_is_refused_at_once() {
+    let daemon = Daemon::start(Source::Procfs);
+    let before = Limit::leaving(0, daemon.pid()).impose();
+    for _ in 0..3 {
+        (daemon.tracker(["status"]).run().exits(3))
+            .says("cannot take another client")
+            .says("Too many open files");
+    }
+    before.impose();
+    daemon.tracker(["status"]).run().exits(0);
 }
 
 /// As when other clients connect and leave: one read fails, and the next succeeds.

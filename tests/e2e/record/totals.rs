@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use tracker_tests::*;
 
-use super::{BUILD_TOOLS, MIB, number, read_json, write_project};
+use super::{BUILD_TOOLS, MIB, number, read_json};
 use crate::metrics::Samples;
 use crate::mode::Mode;
 use crate::sandboxes::Sandbox;

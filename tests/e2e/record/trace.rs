@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tracker_tests::*;
 
-use super::{BUILD_TOOLS, number, read_json, text, write_project};
+use super::{BUILD_TOOLS, number, read_json, text};
 use crate::mode::Mode;
 
 pub fn tests(suite: &mut Suite) {

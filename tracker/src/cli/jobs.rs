@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::output::{Format, Redaction};
+use super::output::{Format, Redaction, say};
 use super::text::{Cell, Column, Cut, Page, Table, Tone, columns, list, size, word};
 use super::users::User;
 use super::{Global, UsageError, exit_for_gap};
@@ -65,6 +65,7 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
         let rows = summary.jobs.iter().map(|job| &job.whereabouts);
         text(&Page::stdout().with_panes(rows), summary)
     })?;
+    summary.warnings.iter().for_each(say);
     Ok(exit_for_gap(summary.cause.as_deref()))
 }
 

@@ -76,7 +76,11 @@ pub(super) fn text(page: &Page, list: &ProcessList) -> String {
         .column(Column::text("JOB").if_any().optional(2), |row| {
             columns::job_id(&row.marks)
         })
-        .column(marks.optional(8), |row| columns::marks(&row.marks))
+        .column(marks.optional(8), |row| {
+            let too_long = row.value_too_long.then(|| "(value too long)".into());
+            let words = columns::marks(&row.marks).into_iter().chain(too_long);
+            words.reduce(|marks, note| format!("{marks} {note}"))
+        })
         .column(columns::PANE.optional(4), |row| page.pane(&row.whereabouts))
         .column(columns::DIRECTORY.optional(1), |row| {
             row.whereabouts.directory.clone()

@@ -52,7 +52,7 @@ pub fn accept(service: &Arc<Service>, stream: UnixStream) {
     };
     let surroundings = match service.facts.table().surroundings(stream.as_fd(), pid) {
         Ok(surroundings) => surroundings,
-        Err(error) => return refuse(&stream, &RpcError::internal(error)),
+        Err(error) => return turn_away(&stream, &error),
     };
     let connection = Connection {
         service: service.clone(),
@@ -69,6 +69,12 @@ pub fn accept(service: &Arc<Service>, stream: UnixStream) {
         let _ = connection.serve().await;
         drop(permit);
     });
+}
+
+/// For a want of descriptors, or the like.
+pub fn turn_away(stream: &UnixStream, cause: &io::Error) {
+    let message = format!("the daemon cannot take another client: {cause}");
+    refuse(stream, &RpcError::new(RpcError::LIMIT, message));
 }
 
 /// Answers without waiting, in the client's framing if its first byte is there.

@@ -12,7 +12,7 @@ use crate::protocol::{MarkInfo, ProcessInfo, Whereabouts};
 use crate::reap::leaks::Panes;
 use crate::source::facts::{FRESH, Fact, fault_of};
 use crate::source::{Extent, Tracking, platform};
-use tracker_common::{Carried, FOREVER, NANOS_PER_TENTH, ProcessId};
+use tracker_common::{Carried, Entry, FOREVER, NANOS_PER_TENTH, ProcessId};
 
 /// What the index knows of some processes, copied so that its lock can be let go.
 #[derive(Default)]
@@ -169,6 +169,7 @@ impl Service {
                     },
                     cgroup: details.and_then(|details| details.cgroup.clone()),
                     marks: marks.collect(),
+                    value_too_long: process.has(Entry::LONG_VALUE),
                     usage: None,
                 };
                 Some(Described {

@@ -248,6 +248,7 @@ impl Service {
                 started: WallClock::now().format(process.id.start),
                 cgroup: None,
                 marks: caller.marks_of(tracking, &death.of),
+                value_too_long: process.has(Entry::LONG_VALUE),
                 usage: None,
             },
             place: Place::default(),

@@ -6,23 +6,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
-use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::accept::listen;
 use super::listener::SocketClaim;
-use super::{Service, connection, follow, locked, metrics, notify};
+use super::{Service, follow, locked, metrics, notify};
 use crate::config::{Config, ConfigError, SourceChoice};
 use crate::engine::Store;
 use crate::protocol::socket;
 use crate::source::Tracking;
 use crate::source::platform::{self, Table};
 
-/// When no descriptor is free for a new connection.
-pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long the start waits for the pending reaps. Those that come later are taken up then.
 const RESTORE_PATIENCE: Duration = Duration::from_secs(2);
-/// How often the socket's file is looked for.
-const SOCKET_CHECK: Duration = Duration::from_secs(1);
 
 /// Runs the daemon until it gets TERM or INT. `load` gives the configuration, and again on HUP.
 pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
@@ -173,32 +169,6 @@ async fn restore(service: Arc<Service>) {
         store.opened().await;
     }
     service.engine.restore_deferred().await;
-}
-
-/// Takes connections, on a new socket whenever the last one has been deleted.
-async fn listen(service: Arc<Service>, mut claim: SocketClaim, mut listener: UnixListener) {
-    let (mut checks, mut is_lost) = (tokio::time::interval(SOCKET_CHECK), false);
-    checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    loop {
-        tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => connection::accept(&service, stream),
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-            },
-            _ = checks.tick() => {
-                let mended = claim.mend();
-                let was_lost = std::mem::replace(&mut is_lost, mended.is_err());
-                match mended {
-                    Ok(Some(new)) => {
-                        tracing::warn!("the socket was deleted, and has been made again");
-                        listener = new;
-                    }
-                    Err(error) if !was_lost => tracing::error!("cannot make the socket again: {error:#}"),
-                    _ => {}
-                }
-            }
-        }
-    }
 }
 
 async fn reload(service: &Service, load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {

@@ -3,6 +3,7 @@
 //! [`Service`] answers requests. The daemon serves it on a socket, and a command that works alone
 //! makes one of its own, so both run the same code.
 
+mod accept;
 mod adopt;
 mod caller;
 mod cgroups;
@@ -23,6 +24,7 @@ mod listener;
 mod metrics;
 mod notify;
 mod outlook;
+mod overflow;
 mod panes;
 mod processes;
 mod quota;

@@ -68,6 +68,7 @@ impl Service {
             self.fallback.clone(),
             tracking.dropped_probes().map(|(warning, _)| warning.into()),
             tracking.gap(caller.scope()).map(ToString::to_string),
+            caller.long_values(&tracking.index),
             self.facts.table().caveat(),
             self.store.as_ref().and_then(|store| store.fault()),
         ];
@@ -98,6 +99,7 @@ impl Service {
             pending_reaps: self.pending_reaps(caller, &tracking.index).len(),
             refuses_caller: false,
             warnings: (warnings.into_iter().flatten())
+                .chain(caller.crowding(&tracking.index, (map_entries, health.process_capacity)))
                 .chain(
                     self.policy_warnings(&tracking, caller)
                         .into_iter()

@@ -77,6 +77,7 @@ impl Service {
             .filter_map(|job| Draft::of(&tracking, caller, job, params.orphaned, now, clock))
             .collect();
         let cause = tracking.gap(caller.scope()).map(ToString::to_string);
+        let warnings = Vec::from_iter(caller.long_values(&tracking.index));
         if params.orphaned && drafts.iter().any(|draft| !draft.summary.orphaned) {
             // With no owner on record, a job shows that it is over only by its processes' parents.
             let leaks = self.find_leaks(caller, tracking, Vec::new()).await.leaks;
@@ -170,7 +171,11 @@ impl Service {
         };
         let mut jobs = Vec::from_iter(drafts.iter().zip(firsts).filter_map(complete));
         params.sort.sort(&mut jobs);
-        Ok(Summary { jobs, cause })
+        Ok(Summary {
+            jobs,
+            cause,
+            warnings,
+        })
     }
 }
 

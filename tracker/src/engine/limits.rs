@@ -177,7 +177,8 @@ impl Engine {
         let sample = self.sample_against(shared, (mark, None), limits).await;
         sample.exceeds(limits)?;
         let uncounted = |id| sample.uncounted.get(&id).copied().unwrap_or(0);
-        let sizes = (sample.members.iter()).map(|(one, bytes)| (one.id, (*bytes, uncounted(one.id))));
+        let sizes =
+            (sample.members.iter()).map(|(one, bytes)| (one.id, (*bytes, uncounted(one.id))));
         let sizes = Sizes::from_iter(sizes);
         let tracking = shared.current_with_assistants(Some(mark.uid)).await;
         if tracking.gap(Some(mark.uid)).is_some() {
@@ -195,6 +196,9 @@ impl Engine {
             let tracking = shared.clone();
             (Task { tracking, request }, runaway)
         };
-        Some((runaways.into_iter().map(with_task).collect(), policy.auto_reap))
+        Some((
+            runaways.into_iter().map(with_task).collect(),
+            policy.auto_reap,
+        ))
     }
 }

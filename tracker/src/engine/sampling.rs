@@ -66,7 +66,9 @@ impl Engine {
         let members = Vec::from_iter(members.into_iter().zip(Usage::certain_memory(live.iter())));
         let rough = members.iter().zip(&live).filter(|(_, read)| read.is_rough);
         Sample {
-            uncounted: rough.map(|((one, bytes), read)| (one.id, read.memory_bytes - bytes)).collect(),
+            uncounted: rough
+                .map(|((one, bytes), read)| (one.id, read.memory_bytes - bytes))
+                .collect(),
             members,
             usage,
         }

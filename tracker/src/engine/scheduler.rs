@@ -100,7 +100,11 @@ impl Engine {
         });
         let answer = started.wait(|progress| match &progress.terminated {
             Some(pids) => Some(Deferral::Pending(pids.clone())),
-            None => progress.verdict.clone().map(Box::new).map(Deferral::Finished),
+            None => progress
+                .verdict
+                .clone()
+                .map(Box::new)
+                .map(Deferral::Finished),
         });
         answer.await
     }

@@ -85,7 +85,10 @@ impl<'a> JobFrom<'a> {
         self.sandbox.is_none_or(|sandbox| {
             sandbox.init.start <= self.job.began
                 && self.home().is_some_and(is_its_only_home)
-                && self.index.members(self.mark).all(|member| self.holds(member))
+                && self
+                    .index
+                    .members(self.mark)
+                    .all(|member| self.holds(member))
         })
     }
 

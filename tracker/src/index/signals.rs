@@ -62,14 +62,26 @@ impl Signals {
 #[test]
 fn only_a_kill_is_blamed_long_after() {
     let is_blamed = |number, status, seconds| {
-        let (mut signals, id, at) = (Signals::default(), ProcessId::new(2, 0), BootTime::default());
+        let (mut signals, id, at) = (
+            Signals::default(),
+            ProcessId::new(2, 0),
+            BootTime::default(),
+        );
         let sender = Sender::Kernel;
         signals.note(id, SentSignal { number, at, sender });
-        let exit = Exit { status, ..Exit::default() };
-        signals.take_cause(id, exit, at + Duration::from_secs(seconds)).is_some()
+        let exit = Exit {
+            status,
+            ..Exit::default()
+        };
+        signals
+            .take_cause(id, exit, at + Duration::from_secs(seconds))
+            .is_some()
     };
     for status in [Some(SIGTERM), Some(0), None] {
-        assert_eq!([1, 3600].map(|wait| is_blamed(SIGTERM, status, wait)), [true, false]);
+        assert_eq!(
+            [1, 3600].map(|wait| is_blamed(SIGTERM, status, wait)),
+            [true, false]
+        );
     }
     assert!(is_blamed(SIGKILL, Some(SIGKILL), 3600));
 }

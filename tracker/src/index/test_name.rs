@@ -22,7 +22,11 @@ impl TestName {
         let cut = |value: &[u8]| value[..value.len().min(Self::MAX_PART_BYTES)].into();
         let parts = parts.filter(|(_, value)| !value.is_empty());
         let parts = BTreeMap::from_iter(parts.map(|(position, value)| (position, cut(value))));
-        (!parts.is_empty()).then_some(Self { at, parts, ..Self::default() })
+        (!parts.is_empty()).then_some(Self {
+            at,
+            parts,
+            ..Self::default()
+        })
     }
 
     pub fn text(&self) -> String {

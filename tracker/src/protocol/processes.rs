@@ -110,6 +110,9 @@ pub struct ProcessInfo {
     pub cgroup: Option<Arc<str>>,
     /// Outermost first.
     pub marks: Vec<MarkInfo>,
+    /// It was started with a marker's value that is too long to make a mark.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value_too_long: bool,
     /// Only when it is asked for.
     #[serde(flatten)]
     pub usage: Option<Usage>,

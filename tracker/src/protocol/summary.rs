@@ -74,6 +74,9 @@ pub struct Summary {
     /// Why jobs or processes may be missing.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: Option<String>,
+    /// Of processes that are in no job, although they were started with a marker.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod account;
 mod assistants;
+mod cgroup_paths;
 pub mod client_path;
 mod deadline;
 pub mod detach;

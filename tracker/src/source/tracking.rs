@@ -1,6 +1,6 @@
 //! A source together with the index that it feeds.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,7 @@ use super::random_secret;
 use super::scanner::{Observer, PATIENCE, Scanner, Subreaper};
 use super::{Gap, platform};
 use crate::config::{Config, Markers};
-use crate::index::{
-    Adoption, Change, Direction, Effect, Event, Index, Process, UNKNOWN_CGROUP, cgroup_id_for_path,
-};
+use crate::index::{Adoption, Change, Direction, Effect, Event, Index, Process};
 use crate::model::{BootTime, Doubt};
 use crate::reap::View;
 use crate::reap::schedule::EXIT_POLL;
@@ -429,53 +427,6 @@ impl Tracking {
             Source::Probes(probes) => Some(probes.lag.clone()),
             Source::Scanner(_) => None,
         }
-    }
-
-    /// Gives the index the cgroup paths that it lacks. Look-ups by cgroup need this first. The
-    /// error says why they may still miss processes.
-    pub fn name_cgroups(&mut self) -> io::Result<()> {
-        let unnamed: Vec<_> = self
-            .index
-            .without_cgroup_path()
-            .map(|process| (process.id, process.cgroup))
-            .collect();
-        let mut named = Ok(());
-        for (id, cgroup) in unnamed {
-            match self.name_cgroup_of(id, cgroup) {
-                Err(error) if error.kind() != ErrorKind::NotFound => named = Err(error),
-                _ => {}
-            }
-        }
-        named
-    }
-
-    fn name_cgroup_of(&mut self, id: ProcessId, mut cgroup: u64) -> io::Result<()> {
-        let (index, table) = (&self.index, &self.observer().table);
-        // An older member may have told it.
-        if index
-            .get(id)
-            .is_some_and(|process| index.cgroup_path(process).is_some())
-        {
-            return Ok(());
-        }
-        let Some(path) = table.cgroup(id.pid)? else {
-            return Ok(());
-        };
-        if cgroup == UNKNOWN_CGROUP {
-            cgroup = cgroup_id_for_path(&path);
-            self.index.apply(Event::Moved { id, cgroup });
-        } else if table
-            .cgroup_id(&path)?
-            .is_some_and(|actual| actual != cgroup)
-        {
-            // It has just moved, and the event is on its way.
-            return Ok(());
-        }
-        self.index.apply(Event::CgroupNamed {
-            cgroup,
-            path: path.into(),
-        });
-        Ok(())
     }
 
     /// Makes the root, and those of its descendants that `eligible` accepts, members of a job.

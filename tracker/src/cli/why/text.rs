@@ -120,6 +120,13 @@ fn explain(page: &Page, explanation: &Explanation) -> String {
             "none: it carries no mark, so no reap of a job would stop it".into(),
         ));
     }
+    if process.value_too_long {
+        let bytes = tracker_common::MAX_VALUE_BYTES;
+        let note = format!(
+            "it was started with a marker's value of over {bytes} bytes, which makes no job"
+        );
+        fields.push(("warning", note));
+    }
     paragraphs([page.fields(&fields), ancestors(page, explanation)])
 }
 

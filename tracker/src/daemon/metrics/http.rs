@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::daemon::life::ACCEPT_PAUSE;
+use crate::daemon::accept::ACCEPT_PAUSE;
 use crate::daemon::{Caller, Service};
 use crate::protocol::MetricsParams;
 

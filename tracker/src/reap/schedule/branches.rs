@@ -74,8 +74,9 @@ impl Runaway {
             own.filter_map(|carried| index.job(carried.mark))
                 .any(|job| job.launchers().any(|launcher| launcher == id))
         };
-        let leaders = (job.members())
-            .filter(|&id| is_an_assistant(id) && leads_the_job(index, id, &owners, is_an_assistant));
+        let leaders = (job.members()).filter(|&id| {
+            is_an_assistant(id) && leads_the_job(index, id, &owners, is_an_assistant)
+        });
         let trunk = with_ancestors(index, owners.iter().copied().chain(leaders));
         // One that is known only as somebody's parent may have been an owner too.
         let bears_branches = |up: Ancestor| match up.exited {
@@ -107,7 +108,8 @@ impl Runaway {
         let mut at_most = HashMap::<ProcessId, u64>::default();
         for &id in part {
             let ((bytes, uncounted), root) = (sizes[&id], root_of(id));
-            *at_most.entry(root.unwrap_or(id)).or_default() += excess.limit.weight(bytes + uncounted);
+            *at_most.entry(root.unwrap_or(id)).or_default() +=
+                excess.limit.weight(bytes + uncounted);
             let weighed = (id, excess.limit.weight(bytes));
             match root {
                 Some(root) => branches.entry(root).or_default().push(weighed),
@@ -158,9 +160,15 @@ impl Runaway {
             ));
         };
         if self.has_a_rival {
-            return Some("the memory of some processes cannot be read, so the largest branch is not known".into());
+            return Some(
+                "the memory of some processes cannot be read, so the largest branch is not known"
+                    .into(),
+            );
         }
-        let (stopped, left) = (plan.stopped(), HashSet::from_iter(plan.left().map(|it| it.pid)));
+        let (stopped, left) = (
+            plan.stopped(),
+            HashSet::from_iter(plan.left().map(|it| it.pid)),
+        );
         // Members that have exited since the sample stand in nobody's way.
         let goes = |pid| stopped.contains(&pid) || (plan.doubts.is_empty() && !left.contains(&pid));
         let (go, stay): (Vec<_>, Vec<_>) = branch.members.iter().partition(|(id, _)| goes(id.pid));
@@ -237,12 +245,26 @@ mod tests {
         let mut index = Index::default();
         for mark in [MARK, INNER] {
             let (value, began, doubts) = (Some([].into()), 0, Doubts::default());
-            index.apply(Event::Marked { mark, value, began, doubts });
+            index.apply(Event::Marked {
+                mark,
+                value,
+                began,
+                doubts,
+            });
         }
         for (pid, &parent) in (0..).zip(parents).skip(1) {
             let (start, parent_start) = (pid.into(), parent.into());
-            let mut entry = Entry { pid, start, parent, parent_start, ..Entry::zeroed() };
-            entry.add_marks(&[MARK, INNER].map(|mark| Carried { mark, ..Carried::zeroed() }));
+            let mut entry = Entry {
+                pid,
+                start,
+                parent,
+                parent_start,
+                ..Entry::zeroed()
+            };
+            entry.add_marks(&[MARK, INNER].map(|mark| Carried {
+                mark,
+                ..Carried::zeroed()
+            }));
             let process = Process::new(&entry, Comm::default());
             index.apply(Event::Seen(process, Sighting::Fork));
         }
@@ -259,9 +281,20 @@ mod tests {
     }
 
     fn runaway(index: &Index, of_the_last: (u64, u64), has_an_assistant: bool) -> Runaway {
-        let sizes = Sizes::from_iter((1..).map(id).zip([(1, 0), (50, 0), (1, 0), (30, 0), of_the_last]));
-        let limits = JobLimits { memory_bytes: Some(10), processes: None };
-        Runaway::find(index, (MARK, limits), &sizes, |mark| has_an_assistant && mark == INNER).remove(0)
+        let sizes =
+            Sizes::from_iter(
+                (1..)
+                    .map(id)
+                    .zip([(1, 0), (50, 0), (1, 0), (30, 0), of_the_last]),
+            );
+        let limits = JobLimits {
+            memory_bytes: Some(10),
+            processes: None,
+        };
+        Runaway::find(index, (MARK, limits), &sizes, |mark| {
+            has_an_assistant && mark == INNER
+        })
+        .remove(0)
     }
 
     #[test]
@@ -275,7 +308,8 @@ mod tests {
 
     #[test]
     fn a_size_that_is_not_known_stops_no_smaller_branch() {
-        let obstacle = |size| runaway(&server_and_test_run(5), size, false).obstacle(&Verdict::default());
+        let obstacle =
+            |size| runaway(&server_and_test_run(5), size, false).obstacle(&Verdict::default());
         assert!(obstacle((0, 30)).unwrap().contains("cannot be read"));
         // The plan has none of the members, as when they have just exited.
         assert_eq!(obstacle((0, 10)), None);

@@ -233,7 +233,10 @@ impl Probes {
             self.unfinished.has_unknown_pasts = true;
         }
         // Nothing followed this process until now, nor its children if the map is full.
-        let doubts = match self.maps.processes.add(&entry.pid, entry) {
+        let processes = &self.maps.processes;
+        let has_room = (self.programs.fairness).take_room(entry.uid, processes.capacity);
+        let added = has_room.and_then(|it| Ok(it && processes.add(&entry.pid, entry)?));
+        let doubts = match added {
             Ok(true) => Doubts::SCANNED,
             Ok(false) | Err(_) => {
                 entry.flags |= Entry::UNSTORED;

@@ -81,6 +81,10 @@ pub fn apply(
         kind::FORK | kind::EXEC => {
             let forked = kind == kind::FORK;
             if unstored {
+                if forked {
+                    // It has marks only if the map had its parent, and no room for it.
+                    doubt(index, entry.carried(), id, Doubts::INCOMPLETE);
+                }
                 follow_unstored(&mut entry, index, markers, forked);
             }
             keep_what_we_added(&mut entry, index);
@@ -236,7 +240,7 @@ fn follow_unstored(entry: &mut Entry, index: &mut Index, markers: &Markers, fork
         return;
     };
     let reported = *entry;
-    entry.flags |= before.flags & Entry::PAST_UNKNOWN;
+    entry.flags |= before.flags & (Entry::PAST_UNKNOWN | Entry::LONG_VALUE);
     if forked || entry.keep.lifetime == before.keep.lifetime {
         entry.keep = before.keep;
     }

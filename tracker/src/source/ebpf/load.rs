@@ -13,6 +13,7 @@ use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use self::Role::{Informs, Lineage, Needed};
 use super::accounts::{self, Accounts};
 use super::editor::Editor;
+use super::fairness::Fairness;
 use super::lockdown::{self, Unaltered};
 use super::maps::{self, Maps};
 use super::object::{LiftedMemoryLimit, Object};
@@ -111,6 +112,7 @@ pub struct Programs {
     pub counts: RunCounts,
     pub editor: Editor,
     pub accounts: Accounts,
+    pub fairness: Fairness,
     pub dropped: Option<Unmet>,
     _links: Vec<OwnedFd>,
     pub rules: RuleSlots,
@@ -144,6 +146,7 @@ pub struct Loaded {
     made_up: Map<u32, MadeUp>,
     editor: Editor,
     accounts: Accounts,
+    fairness: Fairness,
     pub maps: Maps,
     pub ring: Ring,
 }
@@ -175,6 +178,7 @@ fn try_load(
     let settings = Settings {
         offsets: offsets::from_btf(&btf)?,
         records_per_user: records_per_user(limits.marks),
+        process_capacity: limits.processes,
         only_descendants: only_descendants.into(),
         has_standbys: has_standbys.into(),
     };
@@ -231,6 +235,7 @@ fn try_load(
         editor,
         dropped: refusal::of_dropped(&missing),
         accounts: Accounts::new(&mut take)?,
+        fairness: Fairness::new(&mut take)?,
         maps: Maps::new(take, limits)?,
         rules: slots,
         copies,
@@ -293,6 +298,7 @@ impl Loaded {
             },
             editor: self.editor,
             accounts: self.accounts,
+            fairness: self.fairness,
             dropped: self.dropped,
             _links: links,
             rules: self.rules,

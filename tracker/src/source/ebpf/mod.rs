@@ -6,6 +6,7 @@ mod btf;
 mod complete;
 mod decode;
 mod editor;
+mod fairness;
 pub mod follow;
 mod inherit;
 mod load;
@@ -246,6 +247,7 @@ impl Probes {
             self.map_failed(error);
         }
         self.complete(index).await;
+        self.programs.fairness.recount_if_due(index);
         self.doubt_unknown_pasts(index);
         if repaired.is_ok_and(|wholly| wholly) {
             for mark in std::mem::take(&mut self.unsettled) {
@@ -426,8 +428,10 @@ impl Probes {
 
     /// A count that cannot be read is given as it last was. Each catch-up reports that failure.
     pub fn health(&self) -> Health {
+        let mut counters = self.maps.counters.only().unwrap_or(self.counters);
+        counters.unstored_processes += self.programs.fairness.refused_entries();
         Health {
-            counters: self.maps.counters.only().unwrap_or(self.counters),
+            counters,
             skipped_runs: self.inherited_skips + self.runs.skipped,
             lost_runs: self.lost_runs,
             rebuilds: self.rebuilds,

@@ -56,6 +56,7 @@ impl Probes {
         let examine_all = repair.follows_lost(Hook::Exec) || !repair.new_markers.is_empty();
         let verify = examine_all || repair.lost_runs.contains(&true);
         let unstored = self.read_processes(index, verify)?;
+        self.programs.fairness.recount(index);
         self.read_marks(index)?;
         self.close_stray_accounts(index)?;
         if examine_all {
