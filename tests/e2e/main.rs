@@ -36,6 +36,7 @@ mod permissions;
 mod policies;
 mod preexisting;
 mod quotas;
+mod readme;
 mod reap;
 mod record;
 mod released;
@@ -96,6 +97,7 @@ fn main() -> ExitCode {
     panes::tests(&mut suite);
     permissions::tests(&mut suite);
     policies::tests(&mut suite);
+    readme::tests(&mut suite);
     reap::tests(&mut suite);
     record::tests(&mut suite);
     released::tests(&mut suite);

@@ -1,5 +1,6 @@
-//! Manual pages and shell completions.
+//! The manual, its pages for `man`, and shell completions.
 
+use std::collections::HashMap;
 use std::fs;
 use std::process::Command;
 
@@ -7,6 +8,9 @@ use tracker_tests::*;
 
 pub fn tests(suite: &mut Suite) {
     suite.test(every_command_has_a_page);
+    suite
+        .test(the_manual_names_real_flags)
+        .needs([Need::Checkout]);
     suite.test(bash_completes).needs([Need::Program("bash")]);
     suite.test(other_shells_have_scripts);
 }
@@ -31,6 +35,52 @@ fn every_command_has_a_page() {
 
     write_file("file", "");
     tracker(["man", "file"]).run().exits(3).says("cannot write");
+}
+
+/// The lines of the fenced blocks, and the code spans between them.
+fn code_in(markdown: &str) -> Vec<&str> {
+    let mut code = Vec::new();
+    for (position, part) in markdown.split("```").enumerate() {
+        match position % 2 {
+            0 => code.extend(part.split('`').skip(1).step_by(2)),
+            _ => code.extend(part.lines()),
+        }
+    }
+    code
+}
+
+/// The subcommand of the first `tracker` in a line of code, and the long flags that it is given.
+fn invocation(code: &str) -> Option<(Vec<&str>, Vec<&str>)> {
+    let words = code.split_whitespace();
+    let words = words.skip_while(|word| !["tracker", "/usr/bin/tracker"].contains(word));
+    let is_its_own = |word: &&str| !["--", "|", "||", "&&", "#"].contains(word);
+    let words = Vec::from_iter(words.skip(1).take_while(is_its_own));
+    let depth = if *words.first()? == "bg" { 2 } else { 1 };
+    let is_name = |word: &&str| word.bytes().all(|letter| letter.is_ascii_lowercase());
+    let command = Vec::from_iter(words.iter().copied().take(depth).take_while(is_name));
+    let flags = Vec::from_iter(words.into_iter().filter(|word| word.starts_with("--")));
+    (!command.is_empty()).then_some((command, flags))
+}
+
+fn the_manual_names_real_flags() {
+    let pages = fs::read_dir(checkout().join("docs")).unwrap();
+    let pages = pages.map(|entry| entry.unwrap().path());
+    let mut helps = HashMap::new();
+    for page in pages.chain([checkout().join("README.md")]) {
+        let markdown = fs::read_to_string(&page).unwrap();
+        for (command, flags) in code_in(&markdown).into_iter().filter_map(invocation) {
+            let name = command.join(" ");
+            let help = helps
+                .entry(name.clone())
+                .or_insert_with(|| tracker(["help"]).args(command).run().exits(0).stdout);
+            for flag in flags {
+                let mut words = help.split([' ', '\n', ',', ']']);
+                let is_known = words.any(|word| word == flag);
+                assert!(is_known, "{}: tracker {name} {flag}", page.display());
+            }
+        }
+    }
+    assert!(helps.contains_key("bg wait"));
 }
 
 fn bash_completes() {
