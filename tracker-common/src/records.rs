@@ -263,6 +263,9 @@ pub struct Meta {
     pub markers: [u32; MAX_MARKERS],
 }
 
+/// The probes wake the daemon from its nap when the ring is this full: one part in so many.
+pub const RING_ALARM: u64 = 8;
+
 /// The first member of every record on the ring.
 pub mod kind {
     pub const FORK: u32 = 1;

@@ -14,6 +14,7 @@ const BLOCK_BYTES: usize = 4096;
 const WINDOW_BYTES: usize = BLOCK_BYTES + HEAD_BYTES;
 /// How far one step searches for the end of an entry.
 const STEP_WORDS: usize = 16;
+const PASSED_OVER: usize = 7;
 /// Enough for 65,536 entries in the 6 MiB that the kernel allows an environment.
 pub const MAX_STEPS: u32 = 65_536 + (6 << 20) / (STEP_WORDS as u32 * 8);
 
@@ -33,6 +34,22 @@ impl Window {
     #[inline(always)]
     pub fn head(&self, at: usize) -> Option<&Head> {
         self.bytes[at % BLOCK_BYTES..].first_chunk()
+    }
+
+    /// Moves the cursor past a few entries that can match no pattern, which is quicker than a step
+    /// for each. It stays at the start of an entry in the block.
+    #[inline(never)]
+    fn pass_over_others(&mut self, rules: &Rules) {
+        let last = self.end.wrapping_sub(self.start).min(BLOCK_BYTES as u64);
+        let mut at = self.cursor.wrapping_sub(self.start);
+        for _ in 0..PASSED_OVER {
+            let other = (self.head(at as usize)).filter(|head| !rules.may_match(word_at(*head, 0)));
+            match other.and_then(entry_length) {
+                Some(length) if at + length < last => at += length,
+                _ => break,
+            }
+        }
+        self.cursor = self.start.wrapping_add(at);
     }
 
     /// Moves the window to the cursor. Fails if a page is not resident.
@@ -62,8 +79,11 @@ pub fn step(scratch: &mut Scratch, rules: &Rules) -> bool {
     if window.cursor.wrapping_sub(window.start) >= BLOCK_BYTES as u64 && !window.refill() {
         return false;
     }
-    let at = window.cursor.wrapping_sub(window.start) as usize % BLOCK_BYTES;
     let begins_entry = window.at_entry != 0;
+    if begins_entry {
+        window.pass_over_others(rules);
+    }
+    let at = window.cursor.wrapping_sub(window.start) as usize % BLOCK_BYTES;
     let Some(head) = window.head(at) else {
         return false;
     };

@@ -4,12 +4,12 @@ use core::hint::black_box;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_RING_SIZE};
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_RING_SIZE};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
 use tracker_common::{
     Carried, Counters, Entry, Exec, LabelEvent, MarkEvent, MarkId, MarkRecord, Meta, Ownership,
-    ProcessEvent, Rules, Settings, Totals, held_back, kind,
+    ProcessEvent, RING_ALARM, Rules, Settings, Totals, held_back, kind,
 };
 
 use crate::environment::Window;
@@ -183,7 +183,15 @@ pub fn offer(scratch: &mut Scratch, kind: u32) -> bool {
     // Linux 6.1 loses a bound that is checked on a copy, so the length itself is bounded, last.
     let len = black_box(len).min(size_of::<ProcessEvent>());
     let record = bytemuck::bytes_of(event).get(..len);
-    record.is_some_and(|record| EVENTS.output::<[u8]>(record, 0).is_ok())
+    record.is_some_and(|record| EVENTS.output::<[u8]>(record, alarm()).is_ok())
+}
+
+/// The flag that wakes the daemon. It is set only just past the mark, since a wake-up is an interrupt.
+#[inline(always)]
+fn alarm() -> u64 {
+    let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / RING_ALARM;
+    let past = EVENTS.query(BPF_RB_AVAIL_DATA.into()).wrapping_sub(mark);
+    u64::from(past < mark / 4) * u64::from(BPF_RB_FORCE_WAKEUP)
 }
 
 #[inline(always)]

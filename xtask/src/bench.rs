@@ -1,6 +1,6 @@
 //! `cargo xtask bench`: the figures of `docs/performance.md`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{debian, shell, test};
 
@@ -16,20 +16,29 @@ pub struct Options {
 
 pub fn run(Options { filter }: &Options) -> Result<()> {
     debian::install(debian::FOR_BENCH)?;
-    let release = ["--release", "--locked", "--workspace"];
-    shell::run(shell::cargo().arg("build").args(release).args([
-        "--bin=tracker",
-        "--bin=fixture",
-        "--bin=bench",
-    ]))?;
-    let mut bench = test::under_sudo(&shell::root().join("target/release/bench"));
+    // The product as users install it. The driver only starts processes and reads clocks.
+    let release = ["--release", "--locked", "--package=tracker"];
+    let build = |options: &[&str]| {
+        shell::executables(
+            shell::cargo()
+                .args(["build", shell::CARGO_JSON])
+                .args(options),
+        )
+    };
+    let tracker = build(&release)?
+        .remove("tracker")
+        .context("cargo built no tracker")?;
+    let driver = build(&["--locked", "--workspace", "--bins"])?.remove("bench");
+    let driver = driver.context("cargo built no bench")?;
+    let mut bench = test::under_sudo(&driver, Some(&tracker));
     let measured = shell::run(
         bench
             .args([filter, "--nocapture", "--test-threads=1"])
             .env_remove("CARGO"),
     );
     test::take_back_peers().and(measured)?;
-    if REPLAY.contains(filter.as_str()) {
+    // It takes a build of its own.
+    if filter == REPLAY {
         shell::run(
             shell::cargo()
                 .args(["test", "--quiet", "--lib"])

@@ -45,7 +45,7 @@ pub fn run(options: Options) -> Result<()> {
         eprintln!("== {}", binary.name);
         let elevated = sudo && binary.name == "e2e";
         let mut command = match elevated {
-            true => under_sudo(&binary.executable),
+            true => under_sudo(&binary.executable, None),
             false => Command::new(&binary.executable),
         };
         if binary.name == "e2e" {
@@ -111,7 +111,7 @@ fn test_binary(cargo_message: &str) -> Option<TestBinary> {
 }
 
 /// sudo resets the environment, so the variables that the harness reads are set again.
-pub fn under_sudo(executable: &Path) -> Command {
+pub fn under_sudo(executable: &Path, tracker: Option<&Path>) -> Command {
     let mut command = shell::as_root("env");
     for name in [
         "PATH",
@@ -124,6 +124,7 @@ pub fn under_sudo(executable: &Path) -> Command {
     ] {
         command.args(env::var(name).map(|value| format!("{name}={value}")));
     }
+    command.args(tracker.map(|path| format!("TRACKER_BIN={}", path.display())));
     command.arg(executable);
     command
 }

@@ -71,9 +71,25 @@ struct Cli {
     command: Option<Command>,
 }
 
+/// `run` may wrap every step of a build, and it takes a while to describe all other commands to clap.
+#[derive(Parser)]
+struct OnlyRun {
+    #[command(flatten)]
+    global: Global,
+    #[command(flatten)]
+    args: run::Args,
+}
+
 impl Cli {
     /// Only on a terminal may the command be left out.
     fn read() -> Result<Self, clap::Error> {
+        let mut words = std::env::args_os().skip(1).peekable();
+        if words.peek().is_some_and(|first| first == "run")
+            && let Ok(OnlyRun { global, args }) = OnlyRun::try_parse_from(words)
+        {
+            let command = Some(Command::Run(args));
+            return Ok(Self { global, command });
+        }
         let is_required = !std::io::stdout().is_terminal();
         let command = help::command().subcommand_required(is_required);
         Self::from_arg_matches(

@@ -10,8 +10,8 @@ use crate::config::Config;
 use crate::model::{Doubt, Verdict};
 use crate::protocol::{JobName, Method, ReapParams};
 use crate::reap::{Children, EarlierPass, Launcher};
-use crate::source;
 use crate::source::scanner::{Images, Subreaper};
+use crate::{engine, source};
 
 /// Who has been following the job.
 pub enum Watcher {
@@ -81,6 +81,9 @@ impl OwnJob<'_> {
             // A subreaper needs no daemon to know what is left.
             Err(_) if launcher.children == Children::WholeJob => {}
             Err(why) => (doubt, launcher.is_unmarked) = (why, launcher.is_unmarked || was_adopted),
+        }
+        if let Some(verdict) = engine::verdict_without_a_look(&mut launcher, params.include_kept) {
+            return Ok(verdict);
         }
         let local = self.scanner(launcher.children, doubt)?;
         let reap = local.service.reap_own_job(&params, self.name, launcher);

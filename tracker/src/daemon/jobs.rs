@@ -7,7 +7,7 @@ use super::quota::Permit;
 use super::selection::NamedJob;
 use super::tasks::Aim;
 use super::{Caller, Service};
-use crate::engine::{Host, Task};
+use crate::engine::Task;
 use crate::model::{self, JobKey, Rights, Target};
 use crate::protocol::{
     CheckParams, DEFAULT_GRACE, JobName, ReapParams, RpcError, ShownPlan, Verdict,
@@ -223,16 +223,10 @@ impl Service {
         &self,
         params: &ReapParams,
         job: &JobName,
-        mut launcher: Launcher,
+        launcher: Launcher,
     ) -> Result<model::Verdict, RpcError> {
         let caller = Caller::this_process();
         let options = self.options(caller.rights, Some(&job.name), params)?;
-        let settled = (self.engine.host(&self.tracking, None))
-            .ask(|_, evidence| launcher.verdict_without_a_look(options.include_kept, evidence))
-            .await;
-        if let Some(verdict) = settled {
-            return Ok(verdict);
-        }
         let job = NamedJob::new(job, None);
         let mut task = self.task_for_job(caller, &job, options).await?;
         task.request.launcher = launcher;

@@ -15,7 +15,7 @@ use super::Host;
 use super::live::deliver;
 use crate::index::{Comm, Event, Index, Process, Sighting};
 use crate::model::{BootTime, Credentials, Doubt, Reading, Selector, Target, Verdict};
-use crate::reap::{Evidence, Goal, Options, Reap, ReapRequest, Signal, View};
+use crate::reap::{Evidence, Goal, Launcher, Options, Reap, ReapRequest, Signal, View};
 use crate::source;
 
 struct ChildHost {
@@ -102,5 +102,17 @@ impl Host for ChildHost {
         deliver(signal, |number| {
             Ok(kill_process(*child, number).map(|()| true)?)
         })
+    }
+}
+
+/// The verdict on a launcher's own job, where the kernel's word on its children settles that.
+pub fn verdict_without_a_look(launcher: &mut Launcher, include_kept: bool) -> Option<Verdict> {
+    let mut evidence = Evidence::default();
+    loop {
+        if let Ok(verdict) = launcher.verdict_without_a_look(include_kept, &mut evidence) {
+            return verdict;
+        }
+        (evidence.runs).answer_open(|id| source::platform::presence(id).into());
+        (evidence.has_children).answer_open(|()| source::has_running_child().into());
     }
 }

@@ -26,7 +26,7 @@ use crate::model::{BootTime, JobKey, ReapNote, Selector, Target, Verdict};
 use crate::reap::{Options, ReapRequest};
 use crate::source::facts::Facts;
 use crate::source::{SharedTracking, Tracking, TrackingGuard};
-pub use child::end_child;
+pub use child::{end_child, verdict_without_a_look};
 pub use driver::Host;
 pub use running::RECORDED_LEFTOVERS;
 pub use scheduler::Deferral;

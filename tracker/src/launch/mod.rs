@@ -72,6 +72,7 @@ impl Launch {
         job: JobName,
         watch_alone: fn(Config, &Unavailable) -> Watcher,
     ) -> Result<Self> {
+        platform::keep_heap_small();
         source::reserve_reader();
         let children = match (platform::become_subreaper(), source::has_any_child()?) {
             // Children from before an `exec tracker run` are not the job's, nor are their orphans.

@@ -18,7 +18,7 @@ const STACK_BYTES: usize = 256 << 10;
 /// When every read of a batch has taken this long, more threads take on the rest.
 const STALL: Duration = Duration::from_millis(20);
 /// A large batch starts on one thread for this many reads, as far as there are cores for them.
-const READS_PER_THREAD: usize = 1024;
+const READS_PER_THREAD: usize = 256;
 const MAX_FIRST_THREADS: usize = 4;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);

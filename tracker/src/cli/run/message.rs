@@ -58,7 +58,7 @@ pub fn summary(result: &Verdict, was_cut_short: bool, args: &Args) -> Option<Str
             result.cause.as_deref().unwrap_or_default()
         ));
     }
-    if !stopped.is_empty() && !args.options.include_kept {
+    if !stopped.is_empty() && !was_cut_short && !args.options.include_kept {
         parts.push(format!("to keep one, start it with {KEEP_VARIABLE}=1"));
     }
     (!parts.is_empty()).then(|| parts.join("; "))

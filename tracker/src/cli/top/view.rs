@@ -70,7 +70,11 @@ fn title_line(model: &Model) -> Line<'static> {
         "" => String::new(),
         filter => format!("; filter: {filter}"),
     };
-    let (host, sort) = (model.overview.host(), word(model.sort));
+    let sort = match model.sort {
+        SortKey::Rss => "memory".into(),
+        key => word(key),
+    };
+    let host = model.overview.host();
     line(&format!("{host}; sorted by {sort}{filter}")).bold()
 }
 

@@ -183,7 +183,7 @@ fn end(page: &Page, ended: &Ended) -> Vec<(&'static str, String)> {
 fn origin(origin: &Origin) -> String {
     let state = match origin.ended {
         Some(true) => ", which has ended",
-        Some(false) => ", which lives",
+        Some(false) => ", which is still there",
         None => "",
     };
     let name = &origin.name;

@@ -1,17 +1,20 @@
 //! Drains the ring between requests.
 
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use tracker_common::RING_ALARM;
+
 use crate::source::{SharedTracking, Source, Tracking};
 
-/// The kernel wakes us only for an event on an empty ring. Letting events gather makes one
-/// wake-up serve a batch, and delays no answer, since each request drains the ring itself.
-const LONGEST_NAP: Duration = Duration::from_millis(32);
-/// The part of the ring that should fill during a nap.
-const TARGET_BACKLOG: f64 = 0.125;
+/// The kernel wakes us only for an event on an empty ring, or on one that fills up. Letting events
+/// gather makes one wake-up serve a batch, and delays no answer, since each request drains the ring
+/// itself. The nap grows for as long as events keep coming and nobody has subscribed to them.
+const SHORTEST_NAP: Duration = Duration::from_millis(32);
+const LONGEST_NAP: Duration = Duration::from_millis(128);
 /// Rebuilds that no request is waiting for.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -24,13 +27,23 @@ pub async fn follow_probes(shared: &SharedTracking) -> std::io::Result<()> {
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
     #[allow(unsafe_code)]
     let ring = unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }?;
-    let (mut nap, mut repaired_at, mut more) = (LONGEST_NAP, Instant::now(), true);
+    let (mut nap, mut repaired_at, mut more) = (SHORTEST_NAP, Instant::now(), true);
     loop {
         if !more {
+            let began = Instant::now();
             ring.readable().await?.clear_ready();
+            if began.elapsed() > LONGEST_NAP {
+                nap = SHORTEST_NAP;
+            }
         }
-        tokio::time::sleep(nap).await;
+        if let Ok(failed) = tokio::time::timeout(nap, until_filling_up(shared, &ring)).await {
+            failed?;
+        }
         let mut guard = shared.lock().await;
+        nap = match guard.has_subscribers() {
+            true => SHORTEST_NAP,
+            false => (nap * 2).min(LONGEST_NAP),
+        };
         let Tracking {
             source: Source::Probes(probes),
             index,
@@ -38,12 +51,6 @@ pub async fn follow_probes(shared: &SharedTracking) -> std::io::Result<()> {
         } = &mut *guard
         else {
             return Ok(());
-        };
-        let too_full = probes.backlog() > TARGET_BACKLOG;
-        nap = if too_full {
-            nap / 4
-        } else {
-            (nap * 2).clamp(Duration::from_millis(1), LONGEST_NAP)
         };
         probes.drain(index);
         let needs_repair = probes.needs_repair();
@@ -56,5 +63,18 @@ pub async fn follow_probes(shared: &SharedTracking) -> std::io::Result<()> {
             guard.catch_up(None).await;
             repaired_at = Instant::now();
         }
+    }
+}
+
+async fn until_filling_up(shared: &SharedTracking, ring: &AsyncFd<OwnedFd>) -> std::io::Result<()> {
+    loop {
+        // Even in a storm that we cannot keep up with, requests get their turns.
+        tokio::task::yield_now().await;
+        if let Source::Probes(probes) = &shared.lock().await.source
+            && probes.backlog() * RING_ALARM as f64 >= 1.0
+        {
+            return Ok(());
+        }
+        ring.readable().await?.clear_ready();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{Dir, Mode, OFlags, fstat, open, openat, readlinkat};
+use rustix::fs::{Mode, OFlags, RawDir, fstat, open, openat, readlinkat};
 use rustix::io::Errno;
 
 use super::parse::{self, Stat};
@@ -438,15 +439,11 @@ pub(super) fn unless_withheld<T>(read: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 fn numbers_in(directory: impl AsFd) -> Result<Vec<u32>, Errno> {
-    let mut numbers = Vec::new();
-    for entry in Dir::read_from(directory)? {
-        numbers.extend(
-            entry?
-                .file_name()
-                .to_str()
-                .ok()
-                .and_then(|name| name.parse::<u32>().ok()),
-        );
+    let (mut numbers, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 16 << 10]);
+    let mut entries = RawDir::new(directory, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let name = entry?.file_name().to_str().map(str::parse::<u32>);
+        numbers.extend(name.into_iter().flatten());
     }
     Ok(numbers)
 }
