@@ -163,7 +163,7 @@ pub fn table_with_cpu(
         .column(columns::PORTS, |leak| {
             columns::port_list(&leak.ports, false)
         })
-        .column(Column::text("ORIGIN").elided(Cut::End, 8), |leak| {
+        .column(Column::text("ORIGIN").elided(Cut::End, 9), |leak| {
             origin(&leak.origin)
         })
         .column(columns::PANE.optional(2), |leak| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::selection::Selected;
+use super::selection::{Selected, ambiguous};
 use super::{Caller, Service};
 use crate::classify::cgroup::container_cgroup;
 use crate::index::Index;
@@ -12,8 +12,6 @@ use crate::source::{SharedTracking, TrackingGuard};
 
 /// A new cgroup is named after a process in it, which can exit or move before it is read.
 const MAX_ROUNDS: usize = 16;
-/// The containers that an error lists for an ambiguous id.
-const MAX_CANDIDATES: usize = 10;
 const SHORT_ID: usize = 12;
 
 impl Service {
@@ -95,11 +93,7 @@ impl Service {
             [] => Err(RpcError::params(format!(
                 "no running container of yours has the id {id:.64}"
             ))),
-            _ => Err(RpcError::params(format!(
-                "the ids of {} containers begin with {id}: {}",
-                found.len(),
-                Vec::from_iter(found.keys().take(MAX_CANDIDATES).map(short)).join(", ")
-            ))),
+            _ => Err(ambiguous("containers", id, found.keys().map(short))),
         }
     }
 }

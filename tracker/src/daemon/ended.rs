@@ -23,7 +23,7 @@ const MAX_FORGOTTEN_ANCESTORS: usize = 16;
 
 impl Caller {
     /// Whether it had the pid that the caller means, and is theirs to see.
-    pub(super) fn means(self, pid: u32, death: &Death) -> bool {
+    pub(super) fn knows_by_pid(self, pid: u32, death: &Death) -> bool {
         let process = &death.of.process;
         let had_it = match self.rights.sandbox.zip(as_clients_pid(pid)) {
             Some((sandbox, pid)) => sandbox.pid_of(process.id, &process.nesting) == Some(pid),
@@ -40,7 +40,7 @@ impl Caller {
     }
 
     fn command_of(self, one: &Remembered) -> Arc<str> {
-        let name = || format!("[{}]", one.process.comm.text()).into();
+        let name = || one.process.comm.bracketed().into();
         self.launched(one.launch.as_deref()).unwrap_or_else(name)
     }
 
@@ -194,7 +194,7 @@ impl Service {
     ) -> Vec<Explanation> {
         let tracking = self.tracking.lock().await;
         let (index, clock) = (&tracking.index, WallClock::now());
-        let deaths = index.deaths().all(|death| caller.means(pid, death));
+        let deaths = index.deaths().all(|death| caller.knows_by_pid(pid, death));
         let mut found = Vec::new();
         for death in deaths.into_iter().take(MAX_EXPLAINED) {
             let mut explanation = self.explain_death(caller, &tracking, death);

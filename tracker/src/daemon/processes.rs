@@ -87,7 +87,10 @@ impl Service {
             if tracking.index.by_pid(pid).is_some() {
                 return Err(no_such_process(pid));
             }
-            let death = tracking.index.deaths().latest(|it| caller.means(pid, it));
+            let death = tracking
+                .index
+                .deaths()
+                .latest(|it| caller.knows_by_pid(pid, it));
             return Ok(death.and_then(|death| death.exit.status).into());
         };
         drop(tracking);

@@ -10,7 +10,7 @@ use crate::protocol::{JobLabel, JobName, RpcError, Selection};
 use crate::source::{self, Tracking, TrackingGuard};
 
 const MAX_PATH_BYTES: usize = 4096;
-/// The jobs that an error lists for an ambiguous id.
+/// What an error lists for an ambiguous id.
 const MAX_CANDIDATES: usize = 10;
 
 /// A job as a request names it. With no uid, the caller's own marks decide whose it is.
@@ -105,17 +105,7 @@ impl Service {
             Vec::from_iter(jobs.filter(|job| !id.is_empty() && job.id().starts_with(&start)));
         if jobs.len() > 1 {
             let show = |job: &JobKey| format!("{} ({})", job.id(), JobLabel::from(job));
-            let candidates = Vec::from_iter(jobs.iter().take(MAX_CANDIDATES).map(show));
-            let rest = if jobs.len() > MAX_CANDIDATES {
-                " and more"
-            } else {
-                ""
-            };
-            return Err(RpcError::params(format!(
-                "the ids of {} jobs begin with {id}: {}{rest}",
-                jobs.len(),
-                candidates.join(", ")
-            )));
+            return Err(ambiguous("jobs", id, jobs.iter().map(show)));
         }
         let unknown = || RpcError::params(format!("no job of yours has the id {id:.64}"));
         jobs.pop().ok_or_else(unknown)
@@ -206,6 +196,24 @@ impl Service {
         selected.withheld = found.len() < all.iter().filter(counts).count();
         selected.found = Some(found);
     }
+}
+
+/// For an id that several of `what` begin with.
+pub(super) fn ambiguous(
+    what: &str,
+    id: &str,
+    all: impl ExactSizeIterator<Item = String>,
+) -> RpcError {
+    let count = all.len();
+    let listed = Vec::from_iter(all.take(MAX_CANDIDATES)).join(", ");
+    let rest = if count > MAX_CANDIDATES {
+        " and more"
+    } else {
+        ""
+    };
+    RpcError::params(format!(
+        "the ids of {count} {what} begin with {id}: {listed}{rest}"
+    ))
 }
 
 fn check(selection: &Selection) -> Result<(), RpcError> {

@@ -60,7 +60,7 @@ impl Sight<'_> {
             Some(fact) => fact.redacted_label(),
             None => {
                 let comm = fact.map_or(process.comm, |fact| fact.details.comm);
-                format!("[{}]", comm.text()).into()
+                comm.bracketed().into()
             }
         }
     }

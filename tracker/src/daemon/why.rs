@@ -318,7 +318,7 @@ fn past_label(index: &Index, caller: Caller, ancestor: &Ancestor) -> Option<Arc<
     let exited = ancestor
         .exited
         .filter(|it| it.uid.is_some_and(|uid| caller.speaks_for(uid)))?;
-    let name = || (!exited.comm.is_empty()).then(|| format!("[{}]", exited.comm.text()).into());
+    let name = || (!exited.comm.is_empty()).then(|| exited.comm.bracketed().into());
     (caller.launched(index.launch(ancestor.id).map(AsRef::as_ref))).or_else(name)
 }
 

@@ -101,7 +101,7 @@ async fn leftovers(
             pid: id.pid,
             uid: Some(details.uid),
             command: match details.command.is_empty() {
-                true => format!("[{}]", details.comm.text()),
+                true => details.comm.bracketed(),
                 false => command,
             },
             directory: directory.map(|path| String::from_utf8_lossy(path).into()),

@@ -35,6 +35,11 @@ impl Comm {
         String::from_utf8_lossy(self.bytes())
     }
 
+    /// In place of a command line, as `ps` shows it.
+    pub fn bracketed(&self) -> String {
+        format!("[{}]", self.text())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0[0] == 0
     }

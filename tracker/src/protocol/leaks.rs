@@ -52,7 +52,7 @@ pub struct Leak {
     pub whereabouts: Whereabouts,
     /// That of its first process.
     pub command: Arc<str>,
-    /// The sum of the resident sizes.
+    /// With shared pages counted once.
     pub memory_bytes: u64,
     pub swap_bytes: u64,
     pub cpu_ms: u64,

@@ -20,6 +20,7 @@ pub mod translate;
 mod tree;
 mod usage;
 mod verdict;
+mod why;
 
 use std::time::Duration;
 
@@ -40,6 +41,7 @@ pub use summary::*;
 pub use tree::*;
 pub use usage::*;
 pub use verdict::Verdict;
+pub use why::*;
 
 pub use crate::model::{Basis, Left, Leftover, Outcome, Reason};
 

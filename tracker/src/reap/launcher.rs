@@ -3,8 +3,7 @@
 use foldhash::HashMap;
 use tracker_common::ProcessId;
 
-use super::plan::Upward;
-use super::{Evidence, Step, View};
+use super::{Evidence, Step, Upward, View};
 use crate::model::{Basis, BootTime, Doubt, Left, Outcome, Process, Reading, Reason, Verdict};
 
 /// How the reaping process's own descendants relate to the job.

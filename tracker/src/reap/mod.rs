@@ -22,6 +22,7 @@ pub mod schedule;
 mod settle;
 mod signals;
 mod survey;
+mod upward;
 mod view;
 
 use std::time::Duration;
@@ -33,12 +34,13 @@ pub use evidence::{Evidence, Portrait, Program, Questions};
 pub use launcher::{Children, EarlierPass, Launcher};
 pub use machine::{Finished, Goal, Reap};
 pub use owner::{SessionHost, session_host, whose_job};
-pub use plan::{Plan, Upward};
+pub use plan::Plan;
 pub use protection::Protection;
 pub use request::{Options, ReapCondition, ReapRequest};
 pub use settle::Spawns;
 pub use signals::{Delivery, Signal};
 pub use survey::Survey;
+pub use upward::Upward;
 pub use view::View;
 
 /// What a machine needs before it can go on.

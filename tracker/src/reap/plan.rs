@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use tracker_common::{Entry, ProcessId};
 
 use super::launcher::Ruling;
-use super::{ReapRequest, View};
+use super::{ReapRequest, Upward, View};
 use crate::index::Index;
 use crate::model::{Doubt, Excuse, Need, Process, Reason, Selector};
 
@@ -164,41 +164,6 @@ fn start_of_line(request: &ReapRequest, index: &Index, id: ProcessId) -> Option<
     let last_known = live.map_or(id, |live| live.parent);
     let breaks_off = index.ancestors(id).next().is_none();
     breaks_off.then_some(Some(last_known).filter(|known| known.pid != 0))
-}
-
-/// Finds, for many processes, the nearest of each and its ancestors on which `decide` has an
-/// answer. It visits each ancestor once in all.
-pub struct Upward<'a, T, F> {
-    index: &'a Index,
-    decide: F,
-    known: HashMap<ProcessId, Option<T>>,
-}
-
-impl<'a, T: Copy, F: Fn(ProcessId) -> Option<T>> Upward<'a, T, F> {
-    pub fn new(index: &'a Index, decide: F) -> Self {
-        Self {
-            index,
-            decide,
-            known: HashMap::default(),
-        }
-    }
-
-    pub fn nearest(&mut self, id: ProcessId) -> Option<T> {
-        let (mut path, mut answer) = (Vec::new(), None);
-        for id in std::iter::once(id).chain(self.index.ancestors(id).map(|up| up.id)) {
-            if let Some(&known) = self.known.get(&id) {
-                answer = known;
-                break;
-            }
-            path.push(id);
-            answer = (self.decide)(id);
-            if answer.is_some() {
-                break;
-            }
-        }
-        self.known.extend(path.into_iter().map(|id| (id, answer)));
-        answer
-    }
 }
 
 #[cfg(test)]

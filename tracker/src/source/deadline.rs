@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use dashmap::DashSet;
+use foldhash::HashSet;
 use tokio::sync::Notify;
 
 use super::Standby;
@@ -53,7 +53,7 @@ type Attempt = (u32, Depth);
 pub struct Reader {
     deadline: Duration,
     /// The reads that have not returned, and which are not tried again until they do.
-    stuck: Arc<DashSet<Attempt>>,
+    stuck: Arc<Mutex<HashSet<Attempt>>>,
 }
 
 impl Reader {
@@ -154,7 +154,7 @@ impl Reader {
                 }
                 if exhausted && (overdue || progress.running.is_empty()) {
                     for attempt in progress.running.iter().filter_map(|one| one.attempt) {
-                        self.stuck.insert(attempt);
+                        locked(&self.stuck).insert(attempt);
                     }
                     (progress.next, progress.abandoned) = (tasks, true);
                     return std::mem::take(&mut locked(&results));
@@ -180,7 +180,7 @@ pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Batch {
     tasks: usize,
     work: Box<dyn Fn(&Task) + Send + Sync>,
-    stuck: Arc<DashSet<Attempt>>,
+    stuck: Arc<Mutex<HashSet<Attempt>>>,
     progress: Mutex<Progress>,
     finished: Notify,
 }
@@ -265,12 +265,13 @@ impl Task<'_> {
     }
 
     fn attempt<T>(&self, attempt: Attempt, read: impl FnOnce() -> T) -> Option<T> {
-        if self.batch.stuck.contains(&attempt) || !self.note(Some(attempt)) {
+        let is_stuck = locked(&self.batch.stuck).contains(&attempt);
+        if is_stuck || !self.note(Some(attempt)) {
             return None;
         }
         let found = read();
         if !self.note(None) {
-            self.batch.stuck.remove(&attempt);
+            locked(&self.batch.stuck).remove(&attempt);
             return None;
         }
         Some(found)

@@ -2,13 +2,12 @@
 //! writes the index, with a deadline.
 
 use std::io::{self, ErrorKind};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use dashmap::DashMap;
+use foldhash::HashMap;
 
-use super::deadline::too_slow;
+use super::deadline::{locked, too_slow};
 use super::holders::Holders;
 use super::platform::Table;
 use super::ties::Ties;
@@ -95,9 +94,14 @@ pub struct Facts {
     pub usage: Gauges,
     pub user_names: UserNames,
     reader: Reader,
-    cache: DashMap<ProcessId, Arc<Fact>, foldhash::fast::RandomState>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    facts: HashMap<ProcessId, Arc<Fact>>,
     /// Counts replaced entries too, so the entries of exited processes go in time.
-    bytes_added: AtomicUsize,
+    bytes_added: usize,
 }
 
 impl Facts {
@@ -109,8 +113,7 @@ impl Facts {
             user_names: UserNames::default(),
             table,
             reader: Reader::new(DEADLINE),
-            cache: DashMap::default(),
-            bytes_added: 0.into(),
+            cache: Mutex::default(),
         }
     }
 
@@ -143,12 +146,12 @@ impl Facts {
 
     /// For new rules, since facts remember what the old ones made of them.
     pub fn forget_all(&self) {
-        self.cache.clear();
+        *locked(&self.cache) = Cache::default();
     }
 
     /// Drops what is cached for a process, whose parent has changed for example.
     pub fn forget(&self, id: ProcessId) {
-        self.cache.remove(&id);
+        locked(&self.cache).facts.remove(&id);
     }
 
     /// For listings: `None` for a process that is gone or cannot be read.
@@ -164,16 +167,7 @@ impl Facts {
         processes: &[Process],
         max_age: Duration,
     ) -> Vec<io::Result<Arc<Fact>>> {
-        let now = Instant::now();
-        let cached = |process: &Process| {
-            let fact = self.cache.get(&process.id)?;
-            (fact.stamp == process.stamp && now - fact.read_at < max_age).then(|| fact.clone())
-        };
-        let uncached = || ErrorKind::Other.into();
-        let mut facts: Vec<_> = processes
-            .iter()
-            .map(|process| cached(process).ok_or_else(uncached))
-            .collect();
+        let mut facts = self.cached(processes, max_age);
         let missing: Vec<usize> = (0..facts.len()).filter(|&at| facts[at].is_err()).collect();
         if missing.is_empty() {
             return facts;
@@ -185,6 +179,18 @@ impl Facts {
             facts[at] = fact.map(|fact| self.remember(processes[at].id, fact));
         }
         facts
+    }
+
+    /// An error stands for each that has to be read.
+    fn cached(&self, processes: &[Process], max_age: Duration) -> Vec<io::Result<Arc<Fact>>> {
+        let (cache, oldest) = (locked(&self.cache), Instant::now().checked_sub(max_age));
+        let cached = |process: &Process| {
+            let is_current =
+                |fact: &&Arc<Fact>| fact.stamp == process.stamp && Some(fact.read_at) > oldest;
+            let fact = cache.facts.get(&process.id).filter(is_current);
+            fact.cloned().ok_or_else(|| ErrorKind::Other.into())
+        };
+        processes.iter().map(cached).collect()
     }
 
     async fn try_read<'a>(
@@ -223,12 +229,12 @@ impl Facts {
     }
 
     fn remember(&self, id: ProcessId, fact: Fact) -> Arc<Fact> {
-        if self.bytes_added.fetch_add(fact.weight(), Ordering::Relaxed) > MAX_CACHE_BYTES {
-            self.cache.clear();
-            self.bytes_added.store(fact.weight(), Ordering::Relaxed);
+        let (mut cache, fact) = (locked(&self.cache), Arc::new(fact));
+        if cache.bytes_added > MAX_CACHE_BYTES {
+            *cache = Cache::default();
         }
-        let fact = Arc::new(fact);
-        self.cache.insert(id, fact.clone());
+        cache.bytes_added += fact.weight();
+        cache.facts.insert(id, fact.clone());
         fact
     }
 }

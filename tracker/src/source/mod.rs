@@ -11,6 +11,7 @@ pub mod ebpf;
 pub mod facts;
 mod family;
 mod finding;
+mod health;
 pub mod holders;
 pub mod host_memory;
 #[cfg(all(target_os = "linux", test))]
@@ -47,11 +48,14 @@ pub use finding::{Finding, Grade};
 pub use name::SourceName;
 pub use observation::{Environment, Image, Observation};
 pub use standby::Standby;
-#[cfg(target_os = "linux")]
-use tracking::{Health, MapFill, Source};
 pub use tracking::{Notice, SharedTracking, Tracking, TrackingGuard};
 pub use usage::{Extent, Io, Usage};
 pub use users::UserNames;
+#[cfg(target_os = "linux")]
+use {
+    health::{Health, MapFill},
+    tracking::Source,
+};
 
 pub fn now() -> crate::model::BootTime {
     crate::model::BootTime::from_nanos(platform::uptime())

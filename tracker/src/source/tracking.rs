@@ -1,11 +1,9 @@
 //! A source together with the index that it feeds.
 
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
-use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Mutex, OwnedMutexGuard, broadcast, watch};
 
 use super::assistants::Assistants;
@@ -20,7 +18,7 @@ use crate::index::{Adoption, Change, Direction, Effect, Event, Index, Process};
 use crate::model::{BootTime, Doubt};
 use crate::reap::View;
 use crate::reap::schedule::EXIT_POLL;
-use tracker_common::{Counters, Doubts, MarkId, Ownership, ProcessId};
+use tracker_common::{Doubts, MarkId, Ownership, ProcessId};
 
 /// How far a subscriber may fall behind before it is told that it has missed events.
 const SUBSCRIBER_BACKLOG: usize = 4096;
@@ -41,25 +39,6 @@ impl Source {
             Self::Scanner(scanner) => &scanner.observer,
         }
     }
-}
-
-/// What has gone wrong in the probes. All zero for the scanner.
-#[derive(Clone, Copy, Default)]
-pub struct Health {
-    pub counters: Counters,
-    pub skipped_runs: u64,
-    /// Those of the skipped runs that no standby did.
-    pub lost_runs: u64,
-    pub rebuilds: u64,
-    pub process_capacity: u32,
-    pub mark_capacity: u32,
-}
-
-/// How full one of the kernel's maps is.
-pub struct MapFill {
-    pub map: &'static str,
-    pub entries: usize,
-    pub capacity: u32,
 }
 
 /// What the index has been told since the daemon started.
@@ -375,56 +354,12 @@ impl Tracking {
         self.source.observer()
     }
 
-    /// The warning, and its remedy, if the kernel has refused probes that only inform.
-    pub fn dropped_probes(&self) -> Option<(&str, &'static str)> {
-        match &self.source {
-            #[cfg(target_os = "linux")]
-            Source::Probes(probes) => probes.dropped().map(|it| (&*it.cause, it.remedy)),
-            Source::Scanner(_) => None,
-        }
-    }
-
-    pub fn health(&self) -> Health {
-        match &self.source {
-            #[cfg(target_os = "linux")]
-            Source::Probes(probes) => probes.health(),
-            Source::Scanner(_) => Health::default(),
-        }
-    }
-
     /// What the job's exited members have used, and since when exits have been counted.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub(super) fn counted(&self, mark: MarkId) -> Option<(tracker_common::Totals, u64)> {
         match &self.source {
             #[cfg(target_os = "linux")]
             Source::Probes(probes) => probes.totals(mark).ok(),
-            Source::Scanner(_) => None,
-        }
-    }
-
-    /// How many entries the kernel's maps of processes and of marks hold. This walks them.
-    pub fn map_entries(&self) -> io::Result<(u32, u32)> {
-        match &self.source {
-            #[cfg(target_os = "linux")]
-            Source::Probes(probes) => probes.map_entries(),
-            Source::Scanner(_) => Ok((0, 0)),
-        }
-    }
-
-    /// Unlike [`Self::map_entries`], this does not walk the map of processes.
-    pub fn map_fills(&self) -> Vec<MapFill> {
-        match &self.source {
-            #[cfg(target_os = "linux")]
-            Source::Probes(probes) => probes.map_fills(&self.index).unwrap_or_default(),
-            Source::Scanner(_) => Vec::new(),
-        }
-    }
-
-    /// The seconds that events have waited on the ring.
-    pub fn event_lag(&self) -> Option<Histogram> {
-        match &self.source {
-            #[cfg(target_os = "linux")]
-            Source::Probes(probes) => Some(probes.lag.clone()),
             Source::Scanner(_) => None,
         }
     }

@@ -71,6 +71,7 @@ pub struct Args {
     marker: MarkerName,
     #[command(flatten)]
     options: reap::Options,
+    /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }

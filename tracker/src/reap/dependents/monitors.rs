@@ -7,8 +7,8 @@ use tracker_common::ProcessId;
 use super::Scene;
 use crate::classify::server::is_container_monitor;
 use crate::model::{Doubt, Reading};
-use crate::reap::plan::{Plan, Upward};
-use crate::reap::{Evidence, Step};
+use crate::reap::plan::Plan;
+use crate::reap::{Evidence, Step, Upward};
 
 /// Moves the monitors and their cleanup from `plan.stop` to `plan.awaited`.
 pub fn await_all(scene: &Scene, plan: &mut Plan, evidence: &mut Evidence) -> Step<()> {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 use tracker_common::ProcessId;
 
-use super::plan::Upward;
+use super::Upward;
 use super::{Action, Evidence, Step, View};
 use crate::classify::origin::{is_ours, is_supervisor, opened_by};
 use crate::classify::server::{is_container_helper, is_container_monitor};

@@ -11,7 +11,7 @@ use crate::classify::origin::opened_by;
 use crate::config::{ASSISTANT_MARKER, Markers};
 use crate::index::{Index, OwnerState};
 use crate::model::{BootTime, Comm, Details, OriginKind, Process};
-use crate::reap::plan::Upward;
+use crate::reap::Upward;
 use crate::reap::{Evidence, Step, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,15 @@
 //! Memory, swap, CPU, I/O and ports.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use dashmap::DashMap;
 use foldhash::HashMap;
 
 use super::network::{TCP_LISTEN, UDP_UNCONNECTED, inet_socket};
 use super::table::ProcessDirectory;
 use super::{Table, parse};
 use crate::model::Holding;
+use crate::source::deadline::locked;
 use crate::source::{Io, Usage};
 use tracker_common::{NANOS_PER_TICK, ProcessId};
 
@@ -20,7 +20,8 @@ const MAX_THREADS: usize = 256;
 
 /// The port of each listening socket, by inode, read once for each network namespace.
 #[derive(Default)]
-pub struct Listeners(DashMap<Option<u64>, Arc<OnceLock<HashMap<u64, u16>>>>);
+pub struct Listeners(Mutex<HashMap<Option<u64>, Arc<OnceLock<Ports>>>>);
+type Ports = HashMap<u64, u16>;
 
 /// The tables of sockets, each with the state in which its sockets listen.
 const TABLES: &[(&str, u8)] = &[
@@ -134,7 +135,7 @@ impl ProcessDirectory {
         }
         // A kernel may have no namespaces but the one.
         let namespace = self.inode("ns/net", "net")?;
-        let known = listeners.0.entry(namespace).or_default().clone();
+        let known = locked(&listeners.0).entry(namespace).or_default().clone();
         let ports = match known.get() {
             Some(ports) => ports,
             None => {
