@@ -6,7 +6,7 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 
-use crate::maps::{has_spare_room, value};
+use crate::maps::{is_at_most_filled_to, value};
 
 const PER_PROCESS: u32 = 16;
 const PER_USER: u32 = 256;
@@ -48,5 +48,6 @@ pub fn take(kind: Kind, pid: u32, now: u64) -> bool {
         })
     };
     (spend(pid % PROCESSES, PER_PROCESS) || spend(PROCESSES + crate::real_uid() % USERS, PER_USER))
-        && has_spare_room()
+        // Being few, they may go on after the other such events have used up their part.
+        && is_at_most_filled_to(3)
 }

@@ -5,7 +5,7 @@ use core::hint::black_box;
 use aya_ebpf::helpers::generated::bpf_probe_read_user_str;
 use tracker_common::{LabelEvent, MAX_PATTERNS, Rules, kind};
 
-use crate::maps::{EVENTS, Scratch, has_spare_room};
+use crate::maps::{Scratch, has_spare_room, put};
 
 /// `entry` is the user address of the entry that the exec in `scratch` has just examined.
 #[inline(never)]
@@ -28,5 +28,5 @@ pub fn report(scratch: &mut Scratch, rules: &Rules, entry: u64) -> Option<()> {
     // Linux 6.1 loses a bound that is checked on a copy, so the length itself is bounded, last.
     let len = black_box(LabelEvent::HEADER_BYTES + len as usize).min(size_of::<LabelEvent>());
     let record = bytemuck::bytes_of(event).get(..len)?;
-    EVENTS.output::<[u8]>(record, 0).ok()
+    put(record)
 }

@@ -9,7 +9,7 @@ use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracker_common::{LaunchEvent, kind, repeat};
 
-use crate::maps::{EVENTS, has_spare_room, settings, stored_entry};
+use crate::maps::{has_spare_room, put, settings, stored_entry};
 use crate::task::{Task, offsets, peek};
 
 /// The names and mounts of one path.
@@ -65,7 +65,7 @@ fn report(task: Task) -> Option<()> {
     }
     let len = black_box(LaunchEvent::HEADER_BYTES + at + len).min(size_of::<LaunchEvent>());
     let record = bytemuck::bytes_of(event).get(..len)?;
-    EVENTS.output::<[u8]>(record, 0).ok()
+    put(record)
 }
 
 impl Walk {

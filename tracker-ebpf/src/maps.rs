@@ -39,7 +39,7 @@ static HELD_BACK: Array<u64> = Array::with_max_entries(held_back::KINDS, 0);
 #[map]
 static META: Array<Meta> = Array::with_max_entries(1, 0);
 #[map]
-pub static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
+static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// The daemon changes the rules by filling the slot that is not in use, then making it the active one.
 #[map]
 pub static RULES: Array<Rules> = Array::with_max_entries(2, 0);
@@ -183,21 +183,23 @@ pub fn offer(scratch: &mut Scratch, kind: u32) -> bool {
     // Linux 6.1 loses a bound that is checked on a copy, so the length itself is bounded, last.
     let len = black_box(len).min(size_of::<ProcessEvent>());
     let record = bytemuck::bytes_of(event).get(..len);
-    record.is_some_and(|record| EVENTS.output::<[u8]>(record, alarm()).is_ok())
+    record.is_some_and(|record| put(record).is_some())
 }
 
-/// The flag that wakes the daemon. It is set only just past the mark, since a wake-up is an interrupt.
+/// Puts a record on the ring. It wakes the daemon only just past the mark, since that is an interrupt.
 #[inline(always)]
-fn alarm() -> u64 {
+pub fn put(record: &[u8]) -> Option<()> {
+    const LARGEST_RECORD: u64 = 2048;
     let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / RING_ALARM;
     let past = EVENTS.query(BPF_RB_AVAIL_DATA.into()).wrapping_sub(mark);
-    u64::from(past < mark / 4) * u64::from(BPF_RB_FORCE_WAKEUP)
+    let flags = u64::from(past < mark / 4 + LARGEST_RECORD) * u64::from(BPF_RB_FORCE_WAKEUP);
+    EVENTS.output::<[u8]>(record, flags).ok()
 }
 
 #[inline(always)]
 pub fn send_mark(event: &mut MarkEvent) {
     event.kind = kind::MARK;
-    if EVENTS.output::<MarkEvent>(&*event, 0).is_err() {
+    if put(bytemuck::bytes_of(event)).is_none() {
         Counter::LostEvents.add();
     }
 }
@@ -205,5 +207,10 @@ pub fn send_mark(event: &mut MarkEvent) {
 /// Events that decide no membership get a quarter of the ring, so they cannot displace the others.
 #[inline(always)]
 pub fn has_spare_room() -> bool {
-    EVENTS.query(BPF_RB_AVAIL_DATA.into()) <= EVENTS.query(BPF_RB_RING_SIZE.into()) / 4
+    is_at_most_filled_to(4)
+}
+
+#[inline(always)]
+pub fn is_at_most_filled_to(part: u64) -> bool {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) <= EVENTS.query(BPF_RB_RING_SIZE.into()) / part
 }

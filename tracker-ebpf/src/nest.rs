@@ -5,7 +5,7 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracker_common::{NestEvent, kind};
 
-use crate::maps::{EVENTS, has_spare_room};
+use crate::maps::{has_spare_room, put};
 use crate::task::{Task, offsets, peek};
 
 /// A `struct upid` is a number and then a pointer.
@@ -38,5 +38,5 @@ fn report(child: Task) -> Option<()> {
         let inode = peek(namespace, offsets().pid_namespace_inum);
         *slot = [inode as u32, peek(pid, upid) as u32];
     }
-    EVENTS.output::<NestEvent>(&event, 0).ok()
+    put(bytemuck::bytes_of(&event))
 }

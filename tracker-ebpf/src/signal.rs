@@ -7,7 +7,7 @@ use aya_ebpf::programs::BtfTracePointContext;
 use tracker_common::{SignalEvent, kind};
 
 use crate::allowance::{self, Kind};
-use crate::maps::{EVENTS, has_spare_room};
+use crate::maps::{has_spare_room, put};
 use crate::task::{Task, peek};
 
 const KILL: u32 = 9;
@@ -54,7 +54,7 @@ fn report(context: &BtfTracePointContext) -> Option<()> {
         sender_pid,
         sender_uid: crate::real_uid(),
     };
-    EVENTS.output::<SignalEvent>(&event, 0).ok()
+    put(bytemuck::bytes_of(&event))
 }
 
 #[inline(always)]

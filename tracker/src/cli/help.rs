@@ -68,7 +68,7 @@ const EXAMPLES: &[Example] = &[
     ("reap --job 3fa9c2d1", "stop a job, unasked"),
     ("reap --orphaned --dry-run", "what a sweep would stop"),
     ("check --marker BUILD_ID=42", "fail if the job still runs"),
-    ("check --port 3000", "fail if a leftover holds the port"),
+    ("check --port 3000", "fail if a leftover has it"),
     ("history -n 10", "the last ten reaps"),
     ("history --since 7d --by directory", "what leaks most"),
     ("run -- npm test", "stop what the tests leave"),

@@ -73,7 +73,8 @@ impl Index {
                     self.cgroups.leave(before.1, before.0);
                     self.cgroups.join(cgroup, before.0);
                     // Learning where a process has been all along is no move.
-                    let change = (!cgroups::is_named_by_path(cgroup)).then_some(Change::Move);
+                    let is_a_move = cgroup != UNKNOWN_CGROUP && !cgroups::is_named_by_path(cgroup);
+                    let change = is_a_move.then_some(Change::Move);
                     self.update(id.pid, change, |process| process.cgroup = cgroup);
                 }
             }

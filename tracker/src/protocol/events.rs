@@ -46,6 +46,7 @@ pub struct ProcessChange {
     pub comm: String,
     pub marks: Vec<MarkInfo>,
     /// Microseconds since boot: its birth, and for an exit that too.
+    #[serde(default)]
     pub start_us: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub end_us: Option<u64>,

@@ -45,17 +45,15 @@ pub use family::{
     usage_of_collected_children,
 };
 pub use finding::{Finding, Grade};
+#[cfg(target_os = "linux")]
+use health::{Health, MapFill};
 pub use name::SourceName;
 pub use observation::{Environment, Image, Observation};
 pub use standby::Standby;
+use tracking::Source;
 pub use tracking::{Notice, SharedTracking, Tracking, TrackingGuard};
 pub use usage::{Extent, Io, Usage};
 pub use users::UserNames;
-#[cfg(target_os = "linux")]
-use {
-    health::{Health, MapFill},
-    tracking::Source,
-};
 
 pub fn now() -> crate::model::BootTime {
     crate::model::BootTime::from_nanos(platform::uptime())

@@ -63,9 +63,14 @@ impl Runaway {
         let mut nearest_owner = Upward::new(index, |id| owners.contains(&id).then_some(id));
         let mut parts: BTreeMap<Option<u32>, Vec<ProcessId>> = BTreeMap::new();
         for member in job.members().filter(|id| sizes.contains_key(id)) {
-            let anchor = nearest_owner.nearest(member).unwrap_or(member);
-            let namespace = (index.nesting(anchor)).and_then(|it| it.namespaces().next_back());
-            parts.entry(namespace).or_default().push(member);
+            let anchors = nearest_owner.nearest(member).into_iter().chain([member]);
+            if let Some(nesting) = anchors
+                .filter_map(|id| index.nesting(id))
+                .find(|it| it.is_known())
+            {
+                let part = parts.entry(nesting.namespaces().next_back());
+                part.or_default().push(member);
+            }
         }
 
         let is_an_assistant = |id: ProcessId| {
@@ -265,7 +270,8 @@ mod tests {
                 mark,
                 ..Carried::zeroed()
             }));
-            let process = Process::new(&entry, Comm::default());
+            let mut process = Process::new(&entry, Comm::default());
+            process.nesting = crate::model::Nesting::host();
             index.apply(Event::Seen(process, Sighting::Fork));
         }
         index

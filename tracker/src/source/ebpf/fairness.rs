@@ -43,6 +43,9 @@ impl Fairness {
         if has_room {
             taken.count(uid);
             self.is_recount_due = true;
+        } else if self.count_of(held_back::ENTRIES)? == 0 {
+            // It tells the probes that a process with no entry may stay without one.
+            self.held_back.set(held_back::ENTRIES, &1)?;
         }
         Ok(has_room)
     }

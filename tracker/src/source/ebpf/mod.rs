@@ -39,7 +39,7 @@ use super::random_secret;
 use super::scanner::Observer;
 use super::{Gap, Health, MapFill};
 use crate::config::{Config, Limits, Markers};
-use crate::index::{Event, Index, Process, Sighting};
+use crate::index::{Event, Index, Process, Sighting, UNKNOWN_CGROUP};
 use crate::model::Doubt;
 use complete::Unfinished;
 use inherit::Unexamined;
@@ -320,6 +320,12 @@ impl Probes {
                     ));
                 }
                 _ if known.has(Entry::UNSTORED) => _ = self.unfinished.pids.insert(id.pid),
+                // The event of that move was held back.
+                Ok(Some(Entry { cgroup, .. }))
+                    if ![known.cgroup, UNKNOWN_CGROUP].contains(&cgroup) =>
+                {
+                    index.apply(Event::Moved { id, cgroup });
+                }
                 Ok(Some(_)) => {}
                 Ok(None) => self.forget(index, id),
             }

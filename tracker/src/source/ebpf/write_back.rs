@@ -61,7 +61,8 @@ pub fn write_back(
         // The probe saw the environment before a title could overwrite it.
         entry.keep = base.keep;
     }
-    entry.cgroup = base.cgroup * u64::from(known.is_some());
+    // No probe has kept the cgroup of a process with no entry up to date.
+    entry.cgroup = base.cgroup * u64::from(stored.is_some());
     entry.flags &= !Entry::UNSTORED;
     entry.flags |= stored.map_or(Entry::SCANNED, |stored| stored.flags & Entry::SCANNED);
     if matches!(observation.environment, Environment::Stuck) {
