@@ -37,6 +37,32 @@ const QUICK: &[&str] = &[
     "traps::reads_a_rewritten_title::ebpf",
 ];
 
+/// The tests whose subject is the probes or their maps. The others only use them.
+const OF_THE_PROBES: &[&str] = &[
+    "daemon::pinned",
+    "escapes::reap_stops",
+    "kernels::",
+    "lifetimes::descendants",
+    "limits::a_full",
+    "limits::a_mark",
+    "limits::a_value",
+    "limits::nested",
+    "lineage::",
+    "neighbours::",
+    "preexisting::a_new_marker",
+    "preexisting::a_reload",
+    "record::deaths::by_",
+    "record::deaths::with_no_sender",
+    "record::totals::finished_children",
+    "record::totals::restarts",
+    "record::totals::threads",
+    "restarts::a_full_mark_map",
+    "restarts::a_skipped_fork",
+    "restarts::changed_sizes",
+    "sandboxes::commands::events",
+    "traps::",
+];
+
 /// What the tests run, beyond what every Debian system has.
 const GUEST_PROGRAMS: &[Program] = &[
     ("bash", "bash"),
@@ -74,6 +100,9 @@ pub struct Options {
     /// Only one test of each thing that the probes ask of a kernel
     #[arg(long, conflicts_with = "filters")]
     quick: bool,
+    /// Every test that loads the probes, which takes hours [default: the tests of the probes]
+    #[arg(long, conflicts_with_all = ["quick", "filters"])]
+    all: bool,
     /// Only the tests whose names hold one of these
     #[arg(last = true)]
     filters: Vec<String>,
@@ -150,6 +179,7 @@ fn test(kernel: &Kernel, binaries: &[(&str, PathBuf)], options: &Options) -> Res
     }
     let filters = match options.quick {
         true => QUICK.join(","),
+        false if options.filters.is_empty() && !options.all => OF_THE_PROBES.join(","),
         false => options.filters.join(","),
     };
     tree.write("/filters", &filters, 0o644)?;
