@@ -145,7 +145,8 @@ impl Limit {
         // The limit is on a descriptor's number, so the gaps below it are free too.
         let is_unused = |number: &u64| !Path::new(&format!("/proc/{pid}/fd/{number}")).is_symlink();
         let limit = Rlimit {
-            current: (0..).filter(is_unused).nth(free),
+            // A look can fall into a moment in which the daemon reads about some other process.
+            current: (0..20).filter_map(|_| (0..).filter(is_unused).nth(free)).min(),
             ..getrlimit(Resource::Nofile)
         };
         Self(Pid::from_raw(pid as i32), limit)
