@@ -146,7 +146,9 @@ impl Limit {
         let is_unused = |number: &u64| !Path::new(&format!("/proc/{pid}/fd/{number}")).is_symlink();
         let limit = Rlimit {
             // A look can fall into a moment in which the daemon reads about some other process.
-            current: (0..20).filter_map(|_| (0..).filter(is_unused).nth(free)).min(),
+            current: (0..20)
+                .filter_map(|_| (0..).filter(is_unused).nth(free))
+                .min(),
             ..getrlimit(Resource::Nofile)
         };
         Self(Pid::from_raw(pid as i32), limit)

@@ -75,6 +75,7 @@ pub async fn run(load: impl Fn() -> Result<Config, ConfigError>) -> Result<()> {
     };
     let _ = tokio::time::timeout(RESTORE_PATIENCE, tokio::spawn(restore(service.clone()))).await;
     platform::release_memory();
+    platform::release_code();
 
     let mut following = tokio::spawn(follow(service.tracking.clone()));
     tokio::spawn(service.engine.clone().run_schedule());

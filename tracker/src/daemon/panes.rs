@@ -16,6 +16,8 @@ use crate::source::{Extent, Usage};
 
 /// The members of all the panes of one request. The panes past it are `unknown`.
 const MAX_MEMBERS: usize = 1 << 18;
+/// Of one pane.
+const USUAL_MEMBERS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rule {
@@ -36,6 +38,9 @@ struct Members {
 impl Members {
     fn of(index: &Index, caller: Caller, panes: &[Pane], rule: Rule) -> Self {
         let (mut members, mut scopes) = (Self::default(), HashMap::default());
+        members
+            .processes
+            .reserve(index.len().min(USUAL_MEMBERS * panes.len()));
         for pane in panes.iter().filter_map(|pane| index.by_pid(pane.pane_pid?)) {
             let is_done = members.panes.contains_key(&pane.id.pid);
             if is_done || !caller.may_see(pane) || members.processes.len() >= MAX_MEMBERS {

@@ -18,6 +18,9 @@ use crate::model::{BootTime, Details, Launch};
 /// Between requests, a process is read only once it is this old. Most have exited by then.
 #[cfg(target_os = "linux")]
 const SHORT_LIFE: std::time::Duration = std::time::Duration::from_millis(30);
+/// The same for one that was launched as neither an assistant nor a server, such as a compiler.
+#[cfg(target_os = "linux")]
+const LONG_LIFE: std::time::Duration = std::time::Duration::from_secs(2);
 /// Between requests, so many are read before the index is unlocked.
 #[cfg(target_os = "linux")]
 const BATCH: usize = 512;
@@ -26,8 +29,15 @@ const BATCH: usize = 512;
 pub struct Assistants {
     /// With none, nobody asks for assistants.
     config: Option<Arc<Config>>,
-    /// The processes whose program has not been read, with the time of their last change.
-    unread: HashMap<ProcessId, BootTime>,
+    /// The processes whose program has not been read.
+    unread: HashMap<ProcessId, Unread>,
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+struct Unread {
+    since: BootTime,
+    /// By its launch, once that has been looked at.
+    is_unlikely: Option<bool>,
 }
 
 impl Assistants {
@@ -48,7 +58,10 @@ impl Assistants {
             }
         };
         if has_news && self.config.is_some() && !process.has(Entry::KERNEL_THREAD) {
-            self.unread.entry(process.id).or_insert(now);
+            let since = self.unread.get(&process.id).map_or(now, |it| it.since);
+            let is_unlikely = None;
+            self.unread
+                .insert(process.id, Unread { since, is_unlikely });
         }
     }
 
@@ -68,9 +81,21 @@ impl Tracking {
     /// The same at leisure. Returns whether any is left for the next call.
     #[cfg(target_os = "linux")]
     pub async fn find_some_assistants(&mut self) -> bool {
-        let (unread, now) = (&self.assistants.unread, super::now());
-        let ripe = unread.iter().filter(|&(_, &time)| time + SHORT_LIFE <= now);
-        let mut ids = Vec::from_iter(ripe.map(|(&id, _)| id));
+        let (Assistants { config, unread }, now) = (&mut self.assistants, super::now());
+        let is_unlikely = |id| {
+            let launched = config.as_ref().zip(as_launched(&self.index, id));
+            launched.is_some_and(|(config, details)| {
+                session_kind(config, &details).is_none()
+                    && server::named(&config.servers, &details).is_none()
+            })
+        };
+        let ripe = unread.iter_mut().filter_map(|(&id, one)| {
+            let is_ripe = one.since + LONG_LIFE <= now
+                || (one.since + SHORT_LIFE <= now
+                    && !*one.is_unlikely.get_or_insert_with(|| is_unlikely(id)));
+            is_ripe.then_some(id)
+        });
+        let mut ids = Vec::from_iter(ripe);
         // A wrapper has to come before the program that it runs.
         ids.sort_unstable();
         ids.truncate(BATCH);

@@ -5,7 +5,7 @@ mod origin;
 mod orphans;
 mod signs;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 use tracker_common::ProcessId;
@@ -47,6 +47,8 @@ pub struct Search {
     assistants: HashSet<ProcessId>,
     asked: Vec<ProcessId>,
     orphans: Option<HashSet<ProcessId>>,
+    /// The orphans, by their [`Origins::only_source`].
+    by_source: Option<BTreeMap<Option<ProcessId>, Vec<ProcessId>>>,
     /// Those that have to be read, oldest first.
     to_read: Option<Vec<ProcessId>>,
 }
@@ -67,6 +69,7 @@ impl Search {
             assistants: (owners.filter(|one| visible(one)).map(|one| one.id)).collect(),
             asked,
             orphans: None,
+            by_source: None,
             to_read: None,
         }
     }
@@ -81,13 +84,25 @@ impl Search {
         let ids = match &mut self.to_read {
             Some(ids) => ids,
             unknown => {
-                let live = orphans.iter().filter_map(|&id| index.get(id));
-                let sifted =
-                    live.map(|one| Ok(origins.may_have_one(one, evidence)?.then_some(one.id)));
+                let by_source = self.by_source.get_or_insert_with(|| {
+                    let mut groups = BTreeMap::<_, Vec<_>>::new();
+                    for one in orphans.iter().filter_map(|&id| index.get(id)) {
+                        groups
+                            .entry(origins.only_source(one))
+                            .or_default()
+                            .push(one.id);
+                    }
+                    groups
+                });
+                let sifted = by_source.iter().map(|(source, ids)| {
+                    let passes =
+                        source.map_or(Ok(true), |it| origins.passes_one_on(it, evidence))?;
+                    Ok(if passes { &ids[..] } else { &[] })
+                });
                 // Every question is asked before the first is answered.
                 let sifted: Step<Vec<_>> = Vec::from_iter(sifted).into_iter().collect();
                 let others = self.assistants.iter().chain(&self.asked).copied();
-                let ids = BTreeSet::from_iter(sifted?.into_iter().flatten().chain(others));
+                let ids = BTreeSet::from_iter(sifted?.into_iter().flatten().copied().chain(others));
                 unknown.insert(ids.into_iter().collect())
             }
         };

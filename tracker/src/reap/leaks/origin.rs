@@ -3,7 +3,7 @@
 //! Marks and ancestry by birth tell it. Where ancestry is lost, as for a process older than the
 //! daemon, its session, cgroup, login uid and terminal still give signs.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use tracker_common::{Entry, MarkId, ProcessId};
 
 use super::signs::Signs;
@@ -95,7 +95,6 @@ pub(super) struct Origins<'a> {
     openings: Search<'a, (ProcessId, (OriginKind, &'static str))>,
     terminals: Search<'a, (ProcessId, Comm)>,
     living: Search<'a, ProcessId>,
-    passes_one_on: HashMap<ProcessId, bool>,
 }
 
 impl<'a> Origins<'a> {
@@ -106,48 +105,47 @@ impl<'a> Origins<'a> {
             view,
             markers,
             signs: Signs::new(index, orphans),
-            passes_one_on: HashMap::default(),
             openings: openings(index),
             terminals: Upward::new(index, Box::new(terminal)),
             living: Upward::new(index, Box::new(|id| Some(index.get(id)?.id))),
         }
     }
 
-    /// False if ancestry alone shows that the orphan has none. Most orphans are a service's or a
-    /// container's, and this spares reading each of them.
-    pub fn may_have_one(&mut self, process: &Process, evidence: &mut Evidence) -> Step<bool> {
+    /// The live ancestor from which alone the orphan could have an origin. Most orphans are a
+    /// service's or a container's, and this spares reading each of them.
+    pub fn only_source(&self, process: &Process) -> Option<ProcessId> {
         let index = self.view.index;
         // One of ours may supervise another orphan.
         let is_ours = process.comm.bytes() == env!("CARGO_PKG_NAME").as_bytes();
         if is_ours || process.has(Entry::SCANNED) || self.job(process).is_some() {
-            return Ok(true);
+            return None;
         }
         for up in index.ancestors(process.id) {
-            match (up.exited, index.get(up.id)) {
-                (None, Some(living)) => return self.passes_one_on(living, evidence),
-                (exited, _) if exited.is_some_and(|it| opened_by(it.comm).is_some()) => break,
-                _ if led_terminal(index, up.id).is_some() => break,
-                _ => {}
+            match up.exited {
+                None => return Some(up.id),
+                Some(exited) if opened_by(exited.comm).is_some() => break,
+                Some(_) if led_terminal(index, up.id).is_some() => break,
+                Some(_) => {}
             }
         }
-        Ok(true)
+        None
     }
 
-    /// Whether an orphan may have an origin by its descent from this live process.
-    fn passes_one_on(&mut self, living: &Process, evidence: &mut Evidence) -> Step<bool> {
-        if let Some(&known) = self.passes_one_on.get(&living.id) {
-            return Ok(known);
-        }
-        let passes = match evidence.programs.value(living.id)?.map(|it| &it.details) {
-            _ if opened_by(living.comm).is_some() => true,
-            Some(details) if details.is_init => false,
-            Some(details) if details.terminal.is_none() => {
-                self.of(living, &details.clone(), evidence)?.is_some()
-            }
-            _ => true,
+    /// Whether an orphan may have an origin by its descent from this process.
+    pub fn passes_one_on(&mut self, id: ProcessId, evidence: &mut Evidence) -> Step<bool> {
+        let Some(living) = self.view.index.get(id) else {
+            return Ok(true);
         };
-        self.passes_one_on.insert(living.id, passes);
-        Ok(passes)
+        Ok(
+            match evidence.programs.value(living.id)?.map(|it| &it.details) {
+                _ if opened_by(living.comm).is_some() => true,
+                Some(details) if details.is_init => false,
+                Some(details) if details.terminal.is_none() => {
+                    self.of(living, &details.clone(), evidence)?.is_some()
+                }
+                _ => true,
+            },
+        )
     }
 
     /// The nearest origin of a process that has these details.

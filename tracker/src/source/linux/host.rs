@@ -69,6 +69,18 @@ pub fn release_memory() {
     }
 }
 
+/// Unmaps the pages of our own code and constants, which come back as they are used. Most of those
+/// that the start has touched, such as the probes' objects and their loader, never are again.
+#[allow(unsafe_code)]
+pub fn release_code() {
+    let own = fs::read_link("/proc/self/exe").unwrap_or_default();
+    let maps = fs::read_to_string("/proc/self/smaps").unwrap_or_default();
+    for range in parse::unchanged_mappings(&maps, &own.to_string_lossy()) {
+        // SAFETY: the pages are read-only, and equal to the file's.
+        unsafe { libc::madvise(range.start as _, range.len(), libc::MADV_DONTNEED) };
+    }
+}
+
 /// Has large buffers go back to the kernel when they are freed. After the first one, glibc would
 /// take them from the heap, which never shrinks below its highest allocation.
 #[allow(unsafe_code)]

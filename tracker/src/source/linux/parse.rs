@@ -186,6 +186,48 @@ pub fn mounts(mountinfo: &str) -> impl DoubleEndedIterator<Item = Mount<'_>> {
     })
 }
 
+/// From an `smaps` file, the read-only mappings of `path` that hold no page of their own. The
+/// loader has written to some before it made them read-only.
+pub fn unchanged_mappings(smaps: &str, path: &str) -> Vec<std::ops::Range<usize>> {
+    let (mut found, mut candidate) = (Vec::new(), None);
+    for line in smaps.lines() {
+        match Vec::from_iter(line.split_whitespace())[..] {
+            ["Anonymous:" | "Swap:", size, _] if size != "0" => candidate = None,
+            ["VmFlags:", ..] => found.extend(candidate.take()),
+            [range, "r--p" | "r-xp", _, _, _, _, ..]
+                if !path.is_empty() && line.ends_with(path) =>
+            {
+                let address = |text| usize::from_str_radix(text, 16).ok();
+                candidate = (range.split_once('-'))
+                    .and_then(|(start, end)| Some(address(start)?..address(end)?));
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+#[test]
+fn only_read_only_pages_that_equal_the_file_are_unchanged() {
+    let mapping = |(range, rights, path, own, swapped)| {
+        format!(
+            "{range} {rights} 0 fe:00 7 {path}\nAnonymous: {own} kB\nSwap: {swapped} kB\nVmFlags: rd\n"
+        )
+    };
+    let smaps = [
+        ("10-20", "r-xp", "/bin/t", 0, 0),
+        ("20-30", "r--p", "/bin/t", 4, 0),
+        ("30-40", "r--p", "/bin/t", 0, 4),
+        ("40-50", "rw-p", "/bin/t", 0, 0),
+        ("50-60", "r-xp", "/lib/c", 0, 0),
+        ("60-70", "r--p", "/bin/t", 0, 0),
+    ];
+    assert_eq!(
+        unchanged_mappings(&smaps.map(mapping).concat(), "/bin/t"),
+        [0x10..0x20, 0x60..0x70]
+    );
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -71,6 +71,8 @@ pub fn watch_execs(_: Arc<crate::config::Markers>, _: crate::source::scanner::Im
 /// The system's allocator does this by itself.
 pub fn release_memory() {}
 
+pub fn release_code() {}
+
 pub fn keep_heap_small() {}
 
 /// xnu names the terminal emulator as the sender of a key's signal, as if it had called `kill`. So
