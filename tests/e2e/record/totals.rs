@@ -196,9 +196,11 @@ fn finished_children_count(source: Source) {
     let found = wait_for("they are counted", || {
         Some(summary(&daemon, &mark)).filter(|it| number(&it["total_cpu_ms"]) >= 1080)
     });
+    // The live one has only started up, which takes long under emulation. So have the other two.
+    let [live, total] = ["cpu_ms", "total_cpu_ms"].map(|name| number(&found[name]));
     let extra = u64::from(slowdown()) * 100;
     assert!(
-        number(&found["total_cpu_ms"]) < 1200 + extra && number(&found["cpu_ms"]) < extra,
+        total < 1200 + extra + 3 * live && live < 2 * extra,
         "{found}"
     );
     assert_eq!(found["totals_complete"], source == Source::Ebpf);
