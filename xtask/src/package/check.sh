@@ -191,7 +191,7 @@ upgrades_under_a_job() {
     "$@"
     daemon_replaced "$daemon"
     (($(attached) == probes))
-    holds 'any(.reaps[]; .marker.value == "past")' tracker history --json
+    holds 'any(.reaps[]; .job.value == "past")' tracker history --json
     reaps TRACKER_JOB=running "$hidden" lineage
     is_live "$kept"
     is_live "$leaked"
