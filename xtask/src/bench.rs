@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::{debian, shell, test};
+use crate::architecture::Architecture;
+use crate::{debian, package, shell, test};
 
 /// The one benchmark that is inside the `tracker` crate, since the index is not public.
 const REPLAY: &str = "index::replay";
@@ -16,19 +17,17 @@ pub struct Options {
 
 pub fn run(Options { filter }: &Options) -> Result<()> {
     debian::install(debian::FOR_BENCH)?;
-    // The product as users install it. The driver only starts processes and reads clocks.
-    let release = ["--release", "--locked", "--package=tracker"];
-    let build = |options: &[&str]| {
-        shell::executables(
-            shell::cargo()
-                .args(["build", shell::CARGO_JSON])
-                .args(options),
-        )
-    };
-    let tracker = build(&release)?
-        .remove("tracker")
-        .context("cargo built no tracker")?;
-    let driver = build(&["--locked", "--workspace", "--bins"])?.remove("bench");
+    // The binary that the packages hold. The driver only starts processes and reads clocks.
+    let tracker = package::static_binary(Architecture::ours()?)?;
+    let mut build = shell::cargo();
+    build.args([
+        "build",
+        "--locked",
+        "--workspace",
+        "--bins",
+        shell::CARGO_JSON,
+    ]);
+    let driver = shell::executables(&mut build)?.remove("bench");
     let driver = driver.context("cargo built no bench")?;
     let mut bench = test::under_sudo(&driver, Some(&tracker));
     let measured = shell::run(
@@ -42,7 +41,7 @@ pub fn run(Options { filter }: &Options) -> Result<()> {
         shell::run(
             shell::cargo()
                 .args(["test", "--quiet", "--lib"])
-                .args(release)
+                .args(["--release", "--locked", "--package=tracker"])
                 .args(["--", REPLAY, "--ignored", "--nocapture"]),
         )?;
     }

@@ -66,10 +66,19 @@ pub fn is_in_foreground() -> bool {
     })
 }
 
+/// Not by the `getrandom` crate. In a static binary that polls `/dev/random`, which a sandbox may
+/// lack, and which a machine with little entropy keeps waiting.
+#[allow(unsafe_code)]
 pub fn random_secret() -> anyhow::Result<tracker_common::Secret> {
-    let word =
-        || getrandom::u64().map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"));
-    Ok([word()?, word()? | 1])
+    let mut words = [0_u64; 2];
+    // SAFETY: the length is that of the buffer.
+    if unsafe { libc::getentropy(words.as_mut_ptr().cast(), size_of_val(&words)) } != 0 {
+        anyhow::bail!(
+            "cannot get random bytes: {}",
+            std::io::Error::last_os_error()
+        );
+    }
+    Ok([words[0], words[1] | 1])
 }
 
 /// Whether a daemon that was started now, with this configuration, could know a job's owner.

@@ -53,10 +53,11 @@ override() {
     systemctl restart tracker
 }
 
-step "the tarball's binary runs with no library beside it"
+step "the tarball's binary runs with no library beside it, and with no device"
 mkdir unpacked
 tar -xzf tracker.tar.gz -C unpacked --strip-components=1
 chroot unpacked /usr/bin/tracker --version
+unshare --mount sh -c 'mount -t tmpfs none /dev && unpacked/usr/bin/tracker run -- true'
 
 step "install"
 (($(attached) == 0))

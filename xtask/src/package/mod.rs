@@ -140,7 +140,7 @@ fn build(options: &Options, output: &Path) -> Result<Vec<(Architecture, Packages
 }
 
 /// The flag goes to the last crate alone, so the rest is shared with any other release build.
-fn static_binary(architecture: Architecture) -> Result<PathBuf> {
+pub fn static_binary(architecture: Architecture) -> Result<PathBuf> {
     let mut cargo = architecture.cargo("rustc")?;
     cargo.args(["--release", "--package=tracker", "--bin=tracker", "--"]);
     cargo.args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
