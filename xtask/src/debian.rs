@@ -58,6 +58,9 @@ pub const FOR_LINT: &[Program] = &[
 
 /// Installs the packages of the programs that are missing. The error names them.
 pub fn install(programs: &[Program]) -> Result<()> {
+    // Tasks may run side by side, and apt does not wait for another apt.
+    let turn = std::fs::File::open(shell::root().join("xtask/Cargo.toml"))?;
+    turn.lock()?;
     let missing = programs.iter().filter(|(program, _)| !is_on_path(program));
     let mut packages: Vec<_> = missing.map(|(_, package)| *package).collect();
     if !python_makes_venvs() {
