@@ -200,7 +200,7 @@ fn finished_children_count(source: Source) {
     let [live, total] = ["cpu_ms", "total_cpu_ms"].map(|name| number(&found[name]));
     let extra = u64::from(slowdown()) * 100;
     assert!(
-        total < 1200 + extra + 3 * live && live < 2 * extra,
+        total < 1200 + extra + 3 * live && live + 1000 < total,
         "{found}"
     );
     assert_eq!(found["totals_complete"], source == Source::Ebpf);
