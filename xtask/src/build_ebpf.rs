@@ -128,6 +128,7 @@ fn cargo(subcommand: &str, features: &str, library: &Path) -> Command {
             BUILD_DIR,
         ])
         .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_INCREMENTAL", "0")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", LIBRARY)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     command

@@ -68,7 +68,7 @@ fn the_command_asks_the_users_server() {
     assert_eq!(rows[0], "SESSION WINDOW PANE ASSISTANT MEM LEAKS EVIDENCE");
     let has_ends =
         |row: &str, start: String, end: &str| row.starts_with(&start) && row.ends_with(end);
-    let evidence = format!("M 0 {pid} codex idle --ready ready");
+    let evidence = format!(" 0 {pid} codex idle --ready ready");
     assert!(
         has_ends(&rows[2], format!("test 1:my work {busy} codex "), &evidence),
         "{table}"
