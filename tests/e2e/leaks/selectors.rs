@@ -35,9 +35,11 @@ pub fn tests(suite: &mut Suite) {
         .test(a_tmux_server_that_was_started_there_saves_nothing)
         .needs(bpf)
         .needs([Need::Program("tmux")]);
+    // Beside another test's pid hopper, the answer is rightly `unknown`.
     suite
         .test(what_a_supervisor_starts_anew_is_a_survivor)
-        .needs(bpf);
+        .needs(bpf)
+        .exclusive();
     suite.per_source(a_port_is_freed);
     suite
         .per_source(a_port_of_another_network_is_another)
