@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Command;
 use std::time::Instant;
 
 use tracker_tests::{Daemon, Value, json};
@@ -11,6 +12,12 @@ pub fn timed(work: impl FnOnce()) -> f64 {
     let began = Instant::now();
     work();
     began.elapsed().as_secs_f64()
+}
+
+/// Of a command that has to succeed each time.
+pub fn mean_time(command: &mut Command, runs: u32) -> f64 {
+    let once = |_| assert!(command.status().expect("start it").success());
+    timed(|| (0..runs).for_each(once)) / f64::from(runs)
 }
 
 /// The CPU time that all threads of a process have used, to the nanosecond.

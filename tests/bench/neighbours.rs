@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tracker_tests::*;
 
-use crate::measure::{Samples, Target, cpu_time, report, rounds, timed};
+use crate::measure::{Samples, Target, cpu_time, mean_time, report, rounds};
 
 const RUNS: u32 = 20;
 /// The daemon's, with its maps.
@@ -14,9 +14,7 @@ const MEMORY_CAP: u64 = 128 << 20;
 /// The mean time of a neighbour's gate, which has to pass.
 fn gate(daemon: &Daemon) -> f64 {
     let mut run = daemon.tracker(["run", "--strict", "--", "true"]);
-    run.user(User::nth(1));
-    timed(|| (0..RUNS).for_each(|_| assert!(run.status().expect("start it").success())))
-        / f64::from(RUNS)
+    mean_time(run.user(User::nth(1)), RUNS)
 }
 
 fn assert_no_loss(daemon: &Daemon) {

@@ -9,7 +9,7 @@ use tracker_tests::{
 };
 
 use crate::crowd::Crowd;
-use crate::measure::{Target, report, rounds, timed};
+use crate::measure::{Target, mean_time, report, rounds, timed};
 
 const PROCESSES: usize = 1000;
 
@@ -73,10 +73,7 @@ pub fn run_true() {
     let mut crowd = Crowd::new();
     crowd.grow(10_000, "");
     let compare = |what: &str, run: &mut Command, runs: u32, target| {
-        let mean = |command: &mut Command| {
-            let once = |_| assert!(command.status().expect("start it").success());
-            timed(|| (0..runs).for_each(once)) / f64::from(runs)
-        };
+        let mean = |command: &mut Command| mean_time(command, runs);
         let [run, timeout] = rounds(7, || {
             [mean(run), mean(Command::new("timeout").args(["9", "true"]))]
         });

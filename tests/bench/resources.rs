@@ -30,9 +30,7 @@ fn scrape(address: SocketAddr) -> Option<String> {
 }
 
 fn resident_mib(pid: u32) -> f64 {
-    let kib = procfs::status(pid, "VmRSS")
-        .and_then(|value| value.split_whitespace().next()?.parse::<f64>().ok());
-    kib.expect("a resident size") / 1024.0
+    procfs::kib(pid, "VmRSS") as f64 / 1024.0
 }
 
 /// What the kernel has allocated for the maps that a process holds.
