@@ -17,6 +17,10 @@ pub fn tests(suite: &mut Suite) {
         .test(a_crowd_leaves_room_in_the_process_map)
         .needs([Need::Bpf])
         .exclusive();
+    suite
+        .test(a_crowd_of_many_uids_leaves_room_too)
+        .needs([Need::Bpf])
+        .exclusive();
 }
 
 const HIDE: &str = "env -i $(command -v fixture) idle --ready";
@@ -97,4 +101,23 @@ fn a_crowd_leaves_room_in_the_process_map() {
     assert_eq!(status(&daemon, crowder)["warnings"], json!([]));
     let mut run = daemon.tracker(["run", "--strict", "--json", "--", "true"]);
     (run.user(crowder).run().exits(0)).says(r#""basis":"lineage""#);
+}
+
+/// As a user's subordinate uids would be. Each has few processes.
+fn a_crowd_of_many_uids_leaves_room_too() {
+    const UIDS_OF_A_USER: u32 = 1 << 16;
+    let config = format!("[limits]\nprocesses = {}", procfs::table().len() + 400);
+    let daemon = Daemon::with(Source::Ebpf).config(config).start();
+    let (first, neighbour) = (User::nth(0).0, User(User::nth(0).0 + 2 * UIDS_OF_A_USER));
+    let five = "for i in 1 2 3 4 5; do sleep 600 & done";
+    let script = format!(
+        "for uid in $(seq {first} {}); do setpriv --reuid=$uid sh -c '{five}'; done",
+        first + 119
+    );
+    let _crowd = Judge::finished(&mut sh(script));
+
+    let mut run = daemon.tracker(["run", "--strict", "--json", "--", "sh", "-c", "/bin/true"]);
+    (run.user(neighbour).run().exits(0)).says(r#""basis":"lineage""#);
+    let warnings = status(&daemon, neighbour)["warnings"].to_string();
+    assert!(warnings.contains("nearly full"), "{warnings}");
 }

@@ -19,7 +19,6 @@ pub fn is_left_for(uid: u32) -> bool {
 #[inline(always)]
 pub fn count(uid: u32, entries: i64) {
     if let Some(taken) = value(&TAKEN, 0) {
-        add(bytemuck::cast_mut(&mut taken.total), entries as u64);
-        add(bytemuck::cast_mut(taken.of_user(uid)), entries as u64);
+        taken.change_counts(uid, |count| add(bytemuck::cast_mut(count), entries as u64));
     }
 }

@@ -40,7 +40,7 @@ impl Caller {
             _ if capacity == 0 => None,
             _ if entries >= capacity => Some("full, so the gates of new jobs answer unknown"),
             _ if entries >= unreserved(capacity) => {
-                Some("nearly full, and the rest is kept for users who have few processes")
+                Some("nearly full, and the rest is reserved for users who have few processes")
             }
             _ => None,
         };

@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 
 use super::Probes;
 use super::sys::Map;
-use crate::index::{Event, Index, UNKNOWN_CGROUP};
+use crate::index::{Event, Index, Process, UNKNOWN_CGROUP};
 use tracker_common::{Entry, Taken, held_back};
 
 /// These maps belong to the programs, and are not pinned.
@@ -53,8 +53,7 @@ impl Fairness {
     /// Call it right after a drain. A count that cannot be written stays due.
     pub fn recount(&mut self, index: &Index) {
         let mut taken = Taken::zeroed();
-        let stored = index.processes().filter(|one| !one.has(Entry::UNSTORED));
-        stored.for_each(|process| taken.count(process.uid));
+        stored(index).for_each(|process| taken.count(process.uid));
         (self.with_ours, self.is_recount_due) = (None, self.taken.set(0, &taken).is_err());
     }
 
@@ -72,6 +71,11 @@ impl Fairness {
     pub fn refused_entries(&self) -> u64 {
         self.count_of(held_back::ENTRIES).unwrap_or_default()
     }
+}
+
+/// A current index holds each entry of the map of processes, which is too large to walk often.
+pub fn stored(index: &Index) -> impl Iterator<Item = &Process> {
+    index.processes().filter(|one| !one.has(Entry::UNSTORED))
 }
 
 impl Probes {

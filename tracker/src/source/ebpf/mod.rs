@@ -446,17 +446,13 @@ impl Probes {
         }
     }
 
-    /// A current index holds each entry of the map of processes, which is too large to walk often.
     pub fn map_fills(&self, index: &Index) -> io::Result<Vec<MapFill>> {
-        let stored = index
-            .processes()
-            .filter(|process| !process.has(Entry::UNSTORED));
         let mut marks = 0;
         self.maps.marks.for_each(|_, _| marks += 1)?;
         Ok(vec![
             MapFill {
                 map: "processes",
-                entries: stored.count(),
+                entries: fairness::stored(index).count(),
                 capacity: self.maps.processes.capacity,
             },
             MapFill {
