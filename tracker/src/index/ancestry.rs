@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::children::Children;
 use super::{Comm, TestName};
 use crate::model::{BootTime, Launch, Nesting};
 use tracker_common::ProcessId;
@@ -37,14 +38,19 @@ pub struct Exited {
 #[derive(Default)]
 struct Node {
     parent: Option<ProcessId>,
-    children: BTreeSet<ProcessId>,
-    exited: Option<Exited>,
+    children: Children,
+    /// Boxed, since the table of nodes has many more slots than exited processes.
+    end: Option<Box<(Exited, Nesting)>>,
     /// Its own, or else the one that its parent had at its birth.
     launch: Option<Arc<Launch>>,
     /// The same.
     test: Option<Arc<TestName>>,
-    /// Only once it has exited.
-    nesting: Nesting,
+}
+
+impl Node {
+    fn exited(&self) -> Option<Exited> {
+        self.end.as_ref().map(|end| end.0)
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +73,7 @@ impl Ancestry {
         self.last_with_pid.remove(&id.pid);
         let node = self.nodes.entry(id).or_default();
         let (linked, has_children) = (node.parent.is_some(), !node.children.is_empty());
-        if node.exited.take().is_some() {
+        if node.end.take().is_some() {
             self.exited.remove(&id);
         }
         // Scanned ids are coarse, so a parent's id can in principle be that of a descendant.
@@ -78,7 +84,7 @@ impl Ancestry {
         self.nodes.entry(parent).or_insert_with(|| {
             self.exited.insert(parent);
             Node {
-                exited: Some(Exited::default()),
+                end: Some(Box::default()),
                 ..Node::default()
             }
         });
@@ -132,7 +138,7 @@ impl Ancestry {
     }
 
     pub fn exited(&self, id: ProcessId) -> Option<Exited> {
-        self.nodes.get(&id)?.exited
+        self.nodes.get(&id)?.exited()
     }
 
     pub fn exited_with_pid(&self, pid: u32) -> Option<ProcessId> {
@@ -140,7 +146,7 @@ impl Ancestry {
     }
 
     pub fn nesting(&self, id: ProcessId) -> Option<&Nesting> {
-        Some(&self.nodes.get(&id)?.nesting)
+        Some(&self.nodes.get(&id)?.end.as_ref()?.1)
     }
 
     pub fn remove(&mut self, id: ProcessId, exited: Exited, nesting: &Nesting) {
@@ -150,7 +156,7 @@ impl Ancestry {
         if node.children.is_empty() {
             return self.prune(id);
         }
-        (node.exited, node.nesting) = (Some(exited), nesting.clone());
+        node.end = Some(Box::new((exited, nesting.clone())));
         self.last_with_pid.insert(id.pid, id);
         self.exited.insert(id);
         // Keep the first of a long line, which tell how it began.
@@ -171,7 +177,7 @@ impl Ancestry {
     fn prune(&mut self, mut id: ProcessId) {
         while let Some(parent) = self.cut_out(id) {
             match self.nodes.get(&parent) {
-                Some(node) if node.exited.is_some() && node.children.is_empty() => id = parent,
+                Some(node) if node.end.is_some() && node.children.is_empty() => id = parent,
                 _ => return,
             }
         }
@@ -188,16 +194,16 @@ impl Ancestry {
     /// Returns the node's parent, which takes its children.
     fn cut_out(&mut self, id: ProcessId) -> Option<ProcessId> {
         let node = self.nodes.remove(&id)?;
-        if node.exited.is_some() {
+        if node.end.is_some() {
             self.exited.remove(&id);
             if self.exited_with_pid(id.pid) == Some(id) {
                 self.last_with_pid.remove(&id.pid);
             }
         }
-        for child in node.children {
+        for child in node.children.since(0) {
             self.link(child, node.parent);
         }
-        self.nodes.get_mut(&node.parent?)?.children.remove(&id);
+        self.nodes.get_mut(&node.parent?)?.children.remove(id);
         node.parent
     }
 
@@ -218,14 +224,14 @@ impl Ancestry {
             next = node.parent;
             Some(Ancestor {
                 id,
-                exited: node.exited,
+                exited: node.exited(),
             })
         })
     }
 
     pub fn children(&self, parent: ProcessId, since: u64) -> impl Iterator<Item = ProcessId> {
         let node = self.nodes.get(&parent).into_iter();
-        node.flat_map(move |node| node.children.range(ProcessId::new(0, since)..).copied())
+        node.flat_map(move |node| node.children.since(since))
     }
 
     /// Depth first, with the exited ones, and without the branches that begin at one to `skip`.
@@ -237,8 +243,8 @@ impl Ancestry {
         let mut pending = vec![root];
         std::iter::from_fn(move || {
             let id = pending.pop()?;
-            let children = self.nodes.get(&id)?.children.iter().rev();
-            pending.extend(children.filter(|&&child| !skip(child)));
+            let children = self.nodes.get(&id)?.children.since(0).rev();
+            pending.extend(children.filter(|&child| !skip(child)));
             Some(id)
         })
     }

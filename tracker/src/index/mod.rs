@@ -6,6 +6,7 @@
 mod adoption;
 mod ancestry;
 mod cgroups;
+mod children;
 mod deaths;
 mod ended;
 mod event;
