@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rustix::fs::{AtFlags, Mode, statat};
+use rustix::fs::{AtFlags, Mode, readlink, statat};
 
 use super::table::{ProcessDirectory, unless_absent};
 use super::{Table, parse};
@@ -20,6 +20,11 @@ impl Table {
     /// The pipes that the process has open for reading: on stdin, or with `anywhere` on any
     /// descriptor.
     pub fn input_pipes(&self, pid: u32, anywhere: bool) -> io::Result<Vec<u64>> {
+        // A link that can be read at all is the answer, whatever the state of the threads.
+        let stdin = || readlink(self.root.join(format!("{pid}/fd/0")), Vec::new());
+        if !anywhere && stdin().is_ok_and(|file| parse::inode(file.as_bytes(), "pipe").is_none()) {
+            return Ok(Vec::new());
+        }
         let found = self.read_files(pid, |thread| {
             let fds = if anywhere {
                 thread.list("fd")?

@@ -65,6 +65,10 @@ impl Table {
 
     /// It takes the process's memory lock, for a time that grows with its size.
     pub fn proportional_bytes(&self, pid: u32) -> io::Result<u64> {
+        // It fails if the first thread has exited, and only then is another looked for.
+        if let Ok(sizes) = self.process(pid)?.read("smaps_rollup", MAX_STATUS_BYTES) {
+            return Ok(bytes(&sizes, "Pss"));
+        }
         self.read_running(pid, |_, thread| {
             match thread.read("smaps_rollup", MAX_STATUS_BYTES) {
                 // It has no memory, or no longer.
@@ -83,7 +87,7 @@ impl Table {
     pub fn io(&self, pid: u32) -> io::Result<(Io, Io)> {
         let process = self.process(pid)?;
         let family = process.parse("io", io_counts)?;
-        if !process.stat()?.has_collected {
+        if family == Io::default() || !process.stat()?.has_collected {
             return Ok((family, family));
         }
         let mut own = Io::default();
