@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::MapData;
-use aya::programs::BtfTracePoint;
+use aya::programs::{BtfTracePoint, Program};
 use aya::util::KernelVersion;
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 
@@ -206,6 +206,9 @@ fn try_load(
     let unaltered = lockdown::is_in_force()
         .then(|| Unaltered::new(bytes, &object))
         .transpose()?;
+    if unaltered.is_none() {
+        verify_side_by_side(&mut object, copies, &btf);
+    }
     let (mut programs, mut missing) = (BTreeMap::new(), Vec::new());
     for probe @ Probe(_, hook, role) in Probe::all(only_descendants) {
         for name in probe.programs(copies) {
@@ -327,12 +330,29 @@ pub fn pinned_counts(generation: &Path) -> Result<Vec<RunCounts>> {
     Ok(counts)
 }
 
+/// Verifying the lineage probes is most of a start. Whatever fails here is left to [`load_program`].
+fn verify_side_by_side(object: &mut Ebpf, copies: u32, kernels: &Btf) {
+    std::thread::scope(|scope| {
+        for (name, program) in object.programs_mut() {
+            let is_its = |probe: &Probe| probe.programs(copies).iter().any(|own| own == name);
+            if let Some(Probe(_, hook, Lineage(_))) = PROBES.into_iter().find(is_its)
+                && let Program::BtfTracePoint(program) = program
+            {
+                let load = move || _ = program.load(hook, kernels);
+                let _ = std::thread::Builder::new().spawn_scoped(scope, load);
+            }
+        }
+    });
+}
+
 fn load_program(object: &mut Ebpf, name: &str, hook: &str, kernels: &Btf) -> Result<OwnedFd> {
     let program = object
         .program_mut(name)
         .context("there is no such program")?;
     let program: &mut BtfTracePoint = program.try_into()?;
-    program.load(hook, kernels).map_err(refusal::of_program)?;
+    if program.fd().is_err() {
+        program.load(hook, kernels).map_err(refusal::of_program)?;
+    }
     Ok(program.fd()?.as_fd().try_clone_to_owned()?)
 }
 
