@@ -1,15 +1,17 @@
 //! What one user's excess costs another user, and how the daemon's cost grows with it.
 
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tracker_tests::*;
 
-use crate::measure::{Samples, Target, cpu_time, mean_time, report, rounds};
+use crate::measure::{Target, cpu_time, mean_time, report, rounds};
 
 const RUNS: u32 = 20;
 /// The daemon's, with its maps.
 const MEMORY_CAP: u64 = 128 << 20;
+const MAX_DESCRIPTORS: u64 = 256;
 
 /// The mean time of a neighbour's gate, which has to pass.
 fn gate(daemon: &Daemon) -> f64 {
@@ -40,23 +42,29 @@ pub fn a_gate_beside_floods() {
     }
 }
 
-/// Compares the daemon's CPU time and peak memory, from its start, at one size and at ten times that.
+/// Compares the daemon's CPU time and peak memory after its start, at one size and at ten times that.
 fn growth(what: &str, size: u32, config: impl Fn(u32) -> String, strain: impl Fn(&Daemon, u32)) {
     let cap = Cgroup::limiting_memory(MEMORY_CAP);
-    let [small, large] = [size, 10 * size].map(|size| {
+    let costs = |size| {
         let enter = format!(r#"{}; exec "$@""#, cap.enter_command());
         let daemon = Daemon::with(Source::Ebpf).config(config(size));
         let daemon = daemon.wrapper(["sh", "-c", &enter, "sh"]).start();
+        // Or the peak of its start would hide any other.
+        let peak = format!("/proc/{}/clear_refs", daemon.pid());
+        std::fs::write(peak, "5").expect("reset the peak");
         let before = cpu_time(daemon.pid());
         strain(&daemon, size);
-        let peak = procfs::kib(daemon.pid(), "VmHWM") as f64 / 1024.0;
-        [cpu_time(daemon.pid()) - before, peak]
+        let peak = procfs::kib(daemon.pid(), "VmHWM") as f64;
+        (cpu_time(daemon.pid()) - before, peak)
+    };
+    let ratios = rounds(3, || {
+        let (small, large) = (costs(size), costs(10 * size));
+        [large.0 / small.0, large.1 / small.1]
     });
     std::fs::remove_dir(cap.dir).expect("remove the cgroup");
-    for (column, cost) in ["CPU time", "peak memory"].into_iter().enumerate() {
-        let ratio = Samples(vec![large[column] / small[column]]);
+    for (ratio, cost) in ratios.iter().zip(["CPU time", "peak memory"]) {
         let what = format!("{what}, {} against {size}: {cost}", 10 * size);
-        report(&what, &ratio, "x", Target::AtMost(10.0));
+        report(&what, ratio, "x", Target::AtMost(10.0));
     }
 }
 
@@ -66,15 +74,38 @@ fn sleepers(count: u32, prefix: &str) -> Judge {
     Judge::finished(sh(script).user(User::nth(0)))
 }
 
+/// `None` if the daemon refuses it, which has to be for want of descriptors.
+fn served_client(daemon: &Daemon) -> Option<UnixStream> {
+    let (mut client, mut answer) = (
+        UnixStream::connect(daemon.socket()).expect("connect"),
+        String::new(),
+    );
+    // The refusal may have come already.
+    let _ = writeln!(
+        client,
+        "{}",
+        json!({"jsonrpc": "2.0", "id": 1, "method": "daemon.ping"})
+    );
+    BufReader::new(&client)
+        .read_line(&mut answer)
+        .expect("read the answer");
+    let is_served = answer.contains(r#""ok":true"#);
+    assert!(
+        is_served || answer.contains("Too many open files"),
+        "{answer}"
+    );
+    is_served.then_some(client)
+}
+
 pub fn ten_times_the_strain() {
     let no_config = |_| String::new();
     for (name, noise) in Noise::EVENTS {
         growth(
-            &format!("processes with {name}"),
-            8,
+            &format!("{name} by each of eight processes"),
+            1000,
             no_config,
             |daemon, size| {
-                let _flood = Flood::start(User::nth(0), noise, (size, 2000));
+                let _flood = Flood::start(User::nth(0), noise, (8, size));
                 gate(daemon);
                 assert_no_loss(daemon);
             },
@@ -109,18 +140,14 @@ pub fn ten_times_the_strain() {
         1000,
         no_config,
         |daemon, size| {
-            let current = Some(procfs::descriptors(daemon.pid()) as u64);
+            let current = Some(MAX_DESCRIPTORS);
             let limit = Rlimit {
                 current,
                 maximum: current,
             };
             prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, limit).expect("limit it");
-            for _ in 0..size {
-                let mut client = UnixStream::connect(daemon.socket()).expect("connect");
-                let mut answer = Vec::new();
-                std::io::Read::read_to_end(&mut client, &mut answer).expect("read the refusal");
-                assert!(String::from_utf8_lossy(&answer).contains("cannot take another client"));
-            }
+            let served = Vec::from_iter((0..size).filter_map(|_| served_client(daemon)));
+            assert!((1..MAX_DESCRIPTORS).contains(&(served.len() as u64)));
         },
     );
 }

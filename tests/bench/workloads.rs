@@ -69,7 +69,7 @@ pub fn make() {
 
 pub fn pytest() {
     write_file("test_suite.py", SUITE);
-    let python = peers::pypi(&["pytest==9.2.0", "pytest-xdist==3.9.0"]).join("bin/python");
+    let python = peers::python_with_pytest();
     measure(
         "pytest",
         Command::new(python).args(["-m", "pytest", "-q", "-n", "2"]),

@@ -13,6 +13,11 @@ pub fn pypi(packages: &[&str]) -> PathBuf {
     install(|installer| installer.pypi(packages))
 }
 
+/// The interpreter of an environment that has pytest and pytest-xdist.
+pub fn python_with_pytest() -> PathBuf {
+    pypi(&["pytest==9.2.0", "pytest-xdist==3.9.0"]).join("bin/python")
+}
+
 /// A directory whose `node_modules` holds these `name@version` packages.
 pub fn npm(packages: &[&str]) -> PathBuf {
     install(|installer| installer.npm(packages))

@@ -126,7 +126,7 @@ def test_tidy(number):
 "#;
 
 fn pytest_with_xdist_names_both_leaking_tests(mode: Mode) {
-    let pytest = peers::pypi(&["pytest==9.2.0", "pytest-xdist==3.9.0"]).join("bin/python");
+    let pytest = peers::python_with_pytest();
     write_file("test_shop.py", SUITE);
     let host = mode.set_up();
     let mut run = host.tracker(&["run", "--strict", "--linger", "500ms", "--"]);
