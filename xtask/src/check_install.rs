@@ -1,8 +1,8 @@
 //! `cargo xtask check-install`: both ways to `cargo install` give a binary that passes the tests.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::Path;
-use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
@@ -19,11 +19,7 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     // Outside the checkout, so that the packages cannot lean on the workspace.
-    let dir = env::temp_dir().join(format!("tracker-install-{}", std::process::id()));
-    fs::create_dir(&dir)?;
-    let result = check(&dir, &options.args);
-    fs::remove_dir_all(dir)?;
-    result
+    check(tempfile::tempdir()?.path(), &options.args)
 }
 
 fn check(dir: &Path, test_args: &[OsString]) -> Result<()> {

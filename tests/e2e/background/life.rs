@@ -29,6 +29,8 @@ pub fn tests(suite: &mut Suite) {
     suite.per_source(goes_on_when_the_daemon_is_gone);
     suite.per_source(the_daemons_rules_outlast_it_and_the_supervisor);
     suite.per_source(an_outer_reap_ends_it_unless_kept);
+    suite.test(a_stop_that_cannot_begin_leaves_the_job_running);
+    suite.test(clear_leaves_a_job_whose_record_fails_to_read);
     suite.test(is_terminating_during_the_grace);
     suite
         .test(what_cannot_be_killed_is_a_terminate_timeout)
@@ -233,6 +235,41 @@ fn the_daemons_rules_outlast_it_and_the_supervisor(source: Source) {
     let stopped = bg.run("stop job --json").exits(3).json();
     assert_eq!(pids(&stopped["cleanup"]["spared"]), left);
     assert_eq!(judge.left(), left);
+}
+
+fn job_directory(job: &Value) -> std::path::PathBuf {
+    scratch(".local/state/tracker/bg/jobs").join(job["id"].as_str().unwrap())
+}
+
+fn a_stop_that_cannot_begin_leaves_the_job_running() {
+    let bg = Bg::default();
+    let judge = Judge::finished(&mut bg.starter("", "exec fixture idle --ready command"));
+    let (command, job) = (read_pid("command"), bg.job());
+    end(&job["supervisor_pid"], Signal::KILL);
+    let rules = job_directory(&job).join("rules.json");
+    fs::write(&rules, "damaged").unwrap();
+    let stop = bg.run("stop job").exits(1).stdout;
+    assert!(stop.contains("rules.json"), "{stop}");
+    bg.run("restart job").says("was not started again");
+    assert_eq!(
+        (judge.left(), &bg.job()["ended"]),
+        (vec![command], &Value::Null)
+    );
+
+    fs::remove_file(rules).unwrap();
+    bg.stdout("stop job");
+    judge.assert_empty();
+}
+
+fn clear_leaves_a_job_whose_record_fails_to_read() {
+    let bg = Bg::finished("", "echo kept");
+    let (job, aside) = (job_directory(&bg.job()), scratch("record"));
+    fs::rename(job.join("record.json"), &aside).unwrap();
+    fs::create_dir(job.join("record.json")).unwrap();
+    bg.stdout("clear");
+    fs::remove_dir(job.join("record.json")).unwrap();
+    fs::rename(aside, job.join("record.json")).unwrap();
+    assert_eq!(bg.stdout("output job"), "kept\n");
 }
 
 fn is_terminating_during_the_grace() {

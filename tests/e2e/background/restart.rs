@@ -20,6 +20,7 @@ pub fn tests(suite: &mut Suite) {
     suite.test(keeps_what_the_job_was_started_with);
     on_every_host(suite, does_not_move_the_job_into_the_callers);
     suite.test(works_with_no_supervisor);
+    suite.test(does_not_follow_an_unknown_stop);
     suite.test(a_stop_calls_it_off);
     suite.test(says_if_the_command_does_not_start_again);
     suite.test(an_adopted_job_is_left_running);
@@ -143,4 +144,18 @@ fn an_adopted_job_is_left_running() {
     bg.stdout(&format!("adopt --name job --pid {}", process.pid()));
     bg.run("restart job").exits(2).says("it was adopted");
     assert_eq!(process.left(), [process.pid()]);
+}
+
+/// With the daemon down and no subreaper, a member that hid its marker could be missed.
+fn does_not_follow_an_unknown_stop() {
+    let mut bg = Bg::on(Some(Source::Procfs));
+    let judge = Judge::finished(&mut bg.starter("", "exec fixture idle --ready command"));
+    read_pid("command");
+    end(&bg.job()["supervisor_pid"], Signal::KILL);
+    bg.daemon.as_mut().unwrap().kill();
+    (bg.run("restart job").exits(3))
+        .says("was not started again")
+        .says("unknown");
+    judge.assert_empty();
+    assert_eq!(bg.json("list")["jobs"].as_array().unwrap().len(), 1);
 }

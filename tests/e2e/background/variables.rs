@@ -37,7 +37,7 @@ fn outlast_a_restart_and_are_never_stored() {
     bg.stdout("stop job");
     bg.run("restart job --env B=3")
         .exits(2)
-        .says("again with `env`: A\n");
+        .says("again with --env (`env` in MCP): A\n");
     assert_eq!(
         bg.stdout(&format!(
             "restart job --env A={secret} --env B=3 --wait-for got"

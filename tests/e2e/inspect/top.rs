@@ -6,6 +6,9 @@ pub fn tests(suite: &mut Suite) {
     suite
         .per_source(reaps_the_selected_job_once_confirmed)
         .needs([Need::Program("tmux")]);
+    suite
+        .test(quitting_waits_for_the_reap_and_tells_its_outcome)
+        .needs([Need::Program("tmux")]);
     suite.test(needs_a_terminal);
 }
 
@@ -69,6 +72,27 @@ fn reaps_the_selected_job_once_confirmed(source: Source) {
     assert_eq!(stays.left(), [stays.pid()]);
     tmux.keys(pane, ["q"]);
     tmux.wait_shown(pane, "ended 0");
+}
+
+fn quitting_waits_for_the_reap_and_tells_its_outcome() {
+    let mark = Mark::private();
+    let daemon = Daemon::with(Source::Procfs)
+        .args(["--marker", &mark.name])
+        .start();
+    let (job, tmux) = (Judge::idle(&mark), Tmux::start());
+    let (name, socket) = (&mark.name, daemon.socket());
+    let top = format!("tracker top --marker {name} --socket {}", socket.display());
+    let pane = &tmux.window(&format!("{top}; echo ended $?; read _"));
+    tmux.wait_shown(pane, "idle");
+    tmux.keys(pane, ["r"]);
+    tmux.wait_shown(pane, "stop 1 process");
+    daemon.pause();
+    tmux.keys(pane, ["y", "q"]);
+    tmux.wait_shown(pane, "waiting for the reap");
+    daemon.resume();
+    tmux.wait_shown(pane, "ended 0");
+    assert!(tmux.screen(pane).contains("tracker: clean"));
+    job.assert_empty();
 }
 
 fn needs_a_terminal() {

@@ -12,7 +12,7 @@ const MOST_LISTED: usize = 50;
 pub struct Cleanup {
     pub outcome: Outcome,
     pub basis: Basis,
-    /// How many processes were signalled.
+    /// How many processes were stopped.
     pub stopped: usize,
     pub survivors: Vec<Left>,
     pub spared: Vec<Left>,
@@ -22,7 +22,7 @@ pub struct Cleanup {
 impl From<model::Verdict> for Cleanup {
     fn from(verdict: model::Verdict) -> Self {
         let verdict = Verdict::from(verdict);
-        let stopped = verdict.signalled().len();
+        let stopped = verdict.stopped().len();
         let Verdict {
             outcome,
             basis,
@@ -50,7 +50,11 @@ impl Cleanup {
         let pids =
             |left: &[Left]| Vec::from_iter(left.iter().map(|left| left.pid.to_string())).join(", ");
         Some(match (self.outcome, self.stopped) {
-            (Outcome::Survivors, _) => format!("could not stop pid {}", pids(&self.survivors)),
+            (Outcome::Survivors, _) => {
+                let cause = self.cause.iter().map(|cause| format!(": {cause}"));
+                let (pids, cause) = (pids(&self.survivors), String::from_iter(cause));
+                format!("could not stop pid {pids}{cause}")
+            }
             (Outcome::Unknown, _) => format!(
                 "it is unknown whether anything is left: {}",
                 self.cause.as_deref()?

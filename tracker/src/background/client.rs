@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::control::{self, Request};
+use super::job::{Job, has_record};
 use super::lookup::Access;
 use super::members::{Members, job_name};
 use super::notice::Notice;
@@ -17,7 +18,7 @@ use super::queue::Queue;
 use super::record::{Record, Status};
 use super::scope::Scope;
 use super::spec::{JobSpec, Work};
-use super::store::{Job, Store, has_record};
+use super::store::Store;
 use super::supervisor::handover;
 use super::watch::Change;
 use super::{Pace, Refused, fresh_id, process};

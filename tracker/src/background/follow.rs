@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::job::Job;
 use super::lines::{Block, Lines};
 use super::log::{Chunk, Cursor, Line, PerStream, Stream, Streams};
 use super::lookup::Access;
 use super::output::open_log;
-use super::store::Job;
 use super::{Client, OutputQuery, Pace, Refused, terminal, text};
 
 /// A job with no supervisor is judged by a scan of processes, which is too dear for every poll.

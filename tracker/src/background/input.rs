@@ -10,10 +10,10 @@ use rustix::io::Errno;
 use serde::Serialize;
 
 use super::control::Request;
+use super::job::Job;
 use super::log::Cursor;
 use super::lookup::Access;
 use super::output::open_log;
-use super::store::Job;
 use super::terminal::Keyboard;
 use super::{Client, Refused};
 

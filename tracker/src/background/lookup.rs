@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
+use super::job::{Job, has_record};
 use super::notice::Notice;
 use super::record::Record;
 use super::scope::Standing;
-use super::store::{Job, has_record};
 use super::{Client, Refused};
 
 /// How many jobs an error names.

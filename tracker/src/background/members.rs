@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::cleanup::Cleanup;
-use super::process::{self, Process};
+use super::job::Job;
+use super::process::{self, HeldProcess};
 use super::record::{Exit, Record, timestamp};
-use super::store::Job;
 use super::{StopOptions, rules};
 use crate::client::{self, Link, OwnJob, Purpose, Unavailable, Watcher};
 use crate::config::JOB_MARKER;
-use crate::launch::Launch;
+use crate::launch::JobLaunch;
 use crate::model::{self, Doubt};
 use crate::protocol::{
     AdoptParams, Basis, CheckParams, ExitStatus, JobName, ListParams, MarkersParams, Outcome,
@@ -37,7 +37,7 @@ pub fn job_name(job: &Record) -> Result<JobName> {
 pub struct Members {
     socket: Option<PathBuf>,
     /// In the supervisor of a started job, which as a subreaper knows more than any scan.
-    launch: Option<Arc<Launch>>,
+    launch: Option<Arc<JobLaunch>>,
 }
 
 impl Members {
@@ -73,8 +73,8 @@ impl Members {
     }
 
     /// Makes this process the subreaper of the job that it is about to start.
-    pub fn launch(&mut self, job: &Record) -> Result<Arc<Launch>> {
-        let launch = Launch::without_own_probes(self.socket(), job_name(job)?)?;
+    pub fn launch(&mut self, job: &Record) -> Result<Arc<JobLaunch>> {
+        let launch = JobLaunch::without_own_probes(self.socket(), job_name(job)?)?;
         Ok(self.launch.insert(Arc::new(launch)).clone())
     }
 
@@ -88,7 +88,7 @@ impl Members {
     }
 
     /// Has the daemon, if there is one, give an adopted process and its descendants the mark.
-    pub fn adopt(&self, job: &Record, process: &Process) -> Result<()> {
+    pub fn adopt(&self, job: &Record, process: &HeldProcess) -> Result<()> {
         let (mut link, pid) = (self.link(Purpose::Start), process.id.pid);
         let Ok(below) = link.call(&ListParams {
             under: Some(pid),
@@ -118,7 +118,7 @@ impl Members {
 
     /// Waits for an adopted process, which is `None` if it has ended already. Only its parent and
     /// the exit probe see its status.
-    pub fn wait(&self, pid: u32, process: Option<Process>) -> Exit {
+    pub fn wait(&self, pid: u32, process: Option<HeldProcess>) -> Exit {
         let (process, members, (report, status)) =
             (Arc::new(process), self.clone(), mpsc::channel());
         let watched = process.clone();
@@ -131,7 +131,7 @@ impl Members {
                     .as_ref()
                     .is_some_and(|process| !process.has_ended());
                 // The pid is another's now, whose status would be an invention.
-                if !goes_on && !matches!(Process::open(pid), Ok(None)) {
+                if !goes_on && !matches!(HeldProcess::open(pid), Ok(None)) {
                     return;
                 }
                 match link.call(&WaitParams { pid }) {
@@ -141,7 +141,7 @@ impl Members {
                 }
             }
         });
-        process.iter().for_each(Process::wait);
+        process.iter().for_each(HeldProcess::wait);
         match status.recv_timeout(STATUS_PATIENCE).unwrap_or_default() {
             ExitStatus {
                 exit_code: Some(code),
@@ -215,7 +215,16 @@ impl Members {
             Some(launch) => launch.reap(&params, launcher),
             None => self.with_own_job(job, |own| own.reap(&params, launcher, job.record.adopted)),
         });
-        let failed = |error| model::Verdict::unknown(Doubt::source(error));
+        // A job whose command still runs must not pass for one that has ended.
+        let failed = |error| {
+            let command = process::command_of(&job.record).ok().flatten();
+            let running = command.filter(|&id| !platform::is_gone(id));
+            let left = running.map(|id| model::Left::new(id.pid, model::Reason::Running));
+            model::Verdict {
+                survivors: Vec::from_iter(left),
+                ..model::Verdict::unknown(Doubt::source(error))
+            }
+        };
         reaped.unwrap_or_else(failed).into()
     }
 }
@@ -224,8 +233,8 @@ impl Members {
 fn what_is_known(job: &Record) -> Result<Launcher> {
     let mut left_before = Vec::new();
     for left in job.cleanup.iter().flat_map(|cleanup| &cleanup.spared) {
-        let is_of_the_job = |process: &Process| Some(timestamp(process.started())) <= job.ended;
-        let process = Process::open(left.pid)?.filter(is_of_the_job);
+        let is_of_the_job = |process: &HeldProcess| Some(timestamp(process.started())) <= job.ended;
+        let process = HeldProcess::open(left.pid)?.filter(is_of_the_job);
         left_before.extend(process.map(|process| (process.id, left.reason)));
     }
     Ok(Launcher {

@@ -5,12 +5,14 @@
 //! listed, read and waited for whatever becomes of its supervisor, and use the [`control`] socket
 //! only to change something. [`members`] does the reaping, and [`scope`] says whose a name is.
 
+pub mod adoption;
 mod attach;
 mod cleanup;
 mod client;
 mod control;
 mod follow;
 mod input;
+mod job;
 mod lines;
 pub mod log;
 mod lookup;

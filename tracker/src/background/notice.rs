@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log::Stream;
 use super::queue::MOST_NOTICES;
-use super::record::{Reason, Record, Status, timestamp};
+use super::record::{EndReason, Record, Status, timestamp};
 use super::scope::Scope;
 
 const VERSION: u32 = 1;
@@ -58,7 +58,7 @@ impl Attention {
 pub enum Event {
     End {
         status: Status,
-        reason: Option<Reason>,
+        reason: Option<EndReason>,
         exit_code: Option<i32>,
         signal: Option<i32>,
     },

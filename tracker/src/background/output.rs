@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Client;
+use super::job::Job;
 use super::log::{Cursor, Log, Streams, Tail, TailQuery};
 use super::lookup::Access;
 use super::matcher::Matcher;
 use super::record::{Record, Status};
-use super::store::Job;
 
 #[derive(Default)]
 pub struct OutputQuery {

@@ -8,9 +8,9 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::Refused;
+use super::job::Job;
 use super::members::Members;
 use super::record::Status;
-use super::store::Job;
 use crate::source::platform::Table;
 
 /// With no daemon a look reads every process, so it is followed by a rest this many times as long.

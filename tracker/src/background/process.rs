@@ -22,12 +22,12 @@ pub struct Identity {
     start: u64,
 }
 
-pub struct Process {
+pub struct HeldProcess {
     pub id: ProcessId,
     handle: Handle,
 }
 
-impl Process {
+impl HeldProcess {
     /// `None` if no such process runs.
     pub fn open(pid: u32) -> Result<Option<Self>> {
         let id = match Table::host().identify(pid) {

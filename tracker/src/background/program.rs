@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Refused;
-use super::process::{Identity, Process};
+use super::process::{HeldProcess, Identity};
 use super::record::Record;
 use crate::classify::redact::HIDDEN;
 use crate::config::{JOB_MARKER, KEEP_VARIABLE};
@@ -123,7 +123,7 @@ fn check_name(name: &str) -> Result<()> {
     ensure!(
         name != KEEP_VARIABLE,
         Refused::new(format!(
-            "{KEEP_VARIABLE} cannot be set for a whole job: use the option `keep`"
+            "{KEEP_VARIABLE} cannot be set for a whole job: use --keep (`keep` in MCP)"
         ))
     );
     Ok(())
@@ -140,7 +140,11 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    pub(super) fn new(program: &Program, dir: &Path, ends_with: Option<&Process>) -> Result<Self> {
+    pub(super) fn new(
+        program: &Program,
+        dir: &Path,
+        ends_with: Option<&HeldProcess>,
+    ) -> Result<Self> {
         let words = program
             .argv
             .iter()
@@ -149,7 +153,7 @@ impl Recipe {
         let is_shown_whole = |argv: &Vec<String>| {
             argv.join(" ") == shown_command(&program.argv) && dir.to_str().is_some()
         };
-        let identify = |process: &Process| anyhow::Ok((process.id.pid, process.identity()?));
+        let identify = |process: &HeldProcess| anyhow::Ok((process.id.pid, process.identity()?));
         Ok(Self {
             argv: argv.filter(is_shown_whole),
             env: program.env.0.keys().cloned().collect(),
@@ -168,7 +172,7 @@ impl Recipe {
         let missing = Vec::from_iter(missing.map(String::as_str)).join(", ");
         if !missing.is_empty() {
             return Err(Refused::new(format!(
-                "the values of its variables are never stored, so give these again with `env`: {missing}"
+                "the values of its variables are never stored, so give these again with --env (`env` in MCP): {missing}"
             )));
         }
         Ok(Program {
@@ -184,6 +188,6 @@ impl Recipe {
         let Some((pid, identity)) = &self.ends_with else {
             return Ok(None);
         };
-        Ok(Process::reopen(*pid, identity)?.map(|_| *pid))
+        Ok(HeldProcess::reopen(*pid, identity)?.map(|_| *pid))
     }
 }

@@ -43,7 +43,7 @@ impl Status {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reason {
+pub enum EndReason {
     Exit,
     Signal,
     SpawnError,
@@ -114,7 +114,7 @@ pub struct Record {
     /// `None` if the job cannot be restarted.
     pub recipe: Option<Recipe>,
     pub status: Status,
-    pub reason: Option<Reason>,
+    pub reason: Option<EndReason>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub stopped_by: Option<StoppedBy>,
@@ -182,7 +182,7 @@ impl Record {
     }
 
     pub fn note_kill_timeout(&mut self) {
-        (self.status, self.reason) = (Status::TerminateTimeout, Some(Reason::KillTimeout));
+        (self.status, self.reason) = (Status::TerminateTimeout, Some(EndReason::KillTimeout));
     }
 
     pub fn finish(&mut self) {
@@ -193,14 +193,14 @@ impl Record {
             Status::Exited
         };
         self.reason = Some(match self {
-            Self { error: Some(_), .. } => Reason::SpawnError,
+            Self { error: Some(_), .. } => EndReason::SpawnError,
             Self {
                 exit_code: Some(_), ..
-            } => Reason::Exit,
+            } => EndReason::Exit,
             Self {
                 signal: Some(_), ..
-            } => Reason::Signal,
-            _ => Reason::Lost,
+            } => EndReason::Signal,
+            _ => EndReason::Lost,
         });
         self.ended = Some(timestamp(SystemTime::now()));
         self.supervisor_pid = None;
@@ -226,10 +226,10 @@ impl Record {
     pub fn summary(&self) -> String {
         let status = self.status.name();
         let mut text = match (self.reason, self.exit_code, self.signal) {
-            (Some(Reason::SpawnError), ..) => self.error.clone().unwrap_or_default(),
-            (Some(Reason::Lost), ..) => format!("{status}, exit status lost"),
-            (Some(Reason::Exit), Some(code), _) => format!("{status} with code {code}"),
-            (Some(Reason::Signal), _, Some(signal)) => {
+            (Some(EndReason::SpawnError), ..) => self.error.clone().unwrap_or_default(),
+            (Some(EndReason::Lost), ..) => format!("{status}, exit status lost"),
+            (Some(EndReason::Exit), Some(code), _) => format!("{status} with code {code}"),
+            (Some(EndReason::Signal), _, Some(signal)) => {
                 match signal_hook::low_level::signal_name(signal) {
                     Some(name) => format!("{status} by {name}"),
                     None => format!("{status} by signal {signal}"),

@@ -9,6 +9,7 @@ use super::program::{Program, Variables};
 use super::record::Record;
 use super::spec::{JobSpec, Work};
 use super::{Client, Refused, StopOptions};
+use crate::protocol::Outcome;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Restart {
@@ -66,7 +67,7 @@ impl Client {
             let stopped = self.stop(&old.id, restart.stop)?;
             let summary = stopped.summary();
             ensure!(
-                stopped.is_finished(),
+                stopped.is_finished() && stopped.outcome() != Some(Outcome::Unknown),
                 "`{}` was not started again: {summary}",
                 old.name
             );

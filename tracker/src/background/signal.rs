@@ -9,9 +9,9 @@ use rustix::process::Signal;
 use serde::Serialize;
 use signal_hook::low_level::signal_name;
 
+use super::job::Job;
 use super::lookup::Access;
-use super::process::Process;
-use super::store::Job;
+use super::process::HeldProcess;
 use super::{Client, Refused};
 use crate::source::group_of;
 
@@ -69,7 +69,7 @@ impl Client {
             ))
         };
         let (pid, identity) = record.command_process().with_context(ended)?;
-        let command = Process::reopen(pid, identity)?.with_context(ended)?;
+        let command = HeldProcess::reopen(pid, identity)?.with_context(ended)?;
         let others = match group {
             true => self.rest_of_group(&job, &command)?,
             false => Vec::new(),
@@ -86,7 +86,7 @@ impl Client {
         })
     }
 
-    fn rest_of_group(&self, job: &Job, leader: &Process) -> Result<Vec<Process>> {
+    fn rest_of_group(&self, job: &Job, leader: &HeldProcess) -> Result<Vec<HeldProcess>> {
         let mut members = self.members.list(job, false)?;
         members.retain(|member| {
             let is_kept =
@@ -96,7 +96,7 @@ impl Client {
         let mut group = Vec::new();
         for pid in BTreeSet::from_iter(members.iter().map(|member| member.pid)) {
             // Both still run after the group was read, so neither pid was another's at that time.
-            group.extend(Process::open(pid)?.filter(|process| {
+            group.extend(HeldProcess::open(pid)?.filter(|process| {
                 group_of(pid).is_ok_and(|group| group == leader.id.pid)
                     && !process.has_ended()
                     && !leader.has_ended()

@@ -57,7 +57,7 @@ pub struct Adoption {
     pub started: Option<SystemTime>,
     /// Given by a parent that has collected the process already. Its pid then means nothing.
     pub exit: Option<Exit>,
-    /// Descriptors that the supervisor inherits, from `handover::inheritable`.
+    /// Descriptors that the supervisor inherits, from `adoption::inheritable`.
     pub stdin: Option<RawFd>,
     pub output: PerStream<Option<RawFd>>,
     #[serde(skip)]

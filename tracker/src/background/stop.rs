@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::control::Request;
+use super::job::Job;
 use super::lookup::Access;
-use super::record::{Reason, Record, Status, StoppedBy};
-use super::store::Job;
+use super::record::{EndReason, Record, Status, StoppedBy};
 use super::{Client, Pace};
 use crate::daemon;
 use crate::protocol::{DEFAULT_GRACE, Outcome};
@@ -72,7 +72,7 @@ impl Client {
         self.refresh(&mut job)?;
         let is_clean = job.record.outcome() == Some(Outcome::Clean);
         let has_nothing_left = is_clean && !options.include_kept && !options.force
-            || job.record.reason == Some(Reason::SpawnError);
+            || job.record.reason == Some(EndReason::SpawnError);
         if job.record.is_finished() && has_nothing_left {
             return Ok(job.record);
         }

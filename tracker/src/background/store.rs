@@ -17,27 +17,23 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::fs::{CWD, RenameFlags};
 
+use super::job::{Job, is_beyond_repair, is_locked, read_record};
 use super::queue::Queue;
-use super::record::{Record, VERSION};
-use super::scope::{Scope, Standing, project_of};
+use super::record::Record;
+use super::scope::{Scope, Standing};
 use super::{Pace, Refused};
 
-const RECORD: &str = "record.json";
-const NEXT_RECORD: &str = "record.next";
 /// Finished jobs, for each project and each live session.
 const REMEMBERED_IN_A_SCOPE: usize = 50;
 const MOST_REMEMBERED: usize = 256;
 const MOST_RUNNING: usize = 256;
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
-/// How much a record can grow on a full disk.
-const RECORD_SLACK: usize = 4096;
 
 pub fn private_file(path: &Path) -> io::Result<File> {
     File::options()
@@ -272,8 +268,7 @@ impl Store {
         let _store = self.lock()?;
         let (mut jobs, unreadable) = self.read()?;
         for (dir, error) in unreadable {
-            let is_ours = dir.join(NEXT_RECORD).exists();
-            if is_ours && !error.is::<OtherVersion>() && !is_locked(&dir) {
+            if is_beyond_repair(&dir, &error) {
                 forget(&dir)?;
             }
         }
@@ -316,86 +311,6 @@ fn prepare(root: &Path) -> Result<PathBuf> {
     Ok(root)
 }
 
-/// False while the job in `dir` is being added or forgotten.
-pub fn has_record(dir: &Path) -> bool {
-    dir.join(RECORD).exists()
-}
-
 fn forget(dir: &Path) -> Result<()> {
     fs::remove_dir_all(dir).with_context(|| format!("cannot delete {}", dir.display()))
-}
-
-fn is_locked(dir: &Path) -> bool {
-    File::open(dir)
-        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("it is in format {0}, and this tracker reads format {VERSION}")]
-struct OtherVersion(u32);
-
-fn read_record(dir: &Path) -> Result<Record> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let path = dir.join(RECORD);
-    let read = || -> Result<Record> {
-        // The two files take turns, so a slow reader can find its file being written again.
-        let mut json = fs::read(&path)?;
-        while let Some(newer) = Some(fs::read(&path)?).filter(|again| *again != json) {
-            json = newer;
-        }
-        let Versioned { version } = serde_json::from_slice(&json)?;
-        ensure!(version == VERSION, OtherVersion(version));
-        let mut record: Record = serde_json::from_slice(&json)?;
-        // A record that names no project belongs to that of the job's directory.
-        (record.scope.project).get_or_insert_with(|| project_of(record.dir.as_ref()));
-        Ok(record)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-#[derive(Clone)]
-pub struct Job {
-    pub dir: PathBuf,
-    pub record: Record,
-}
-
-impl Job {
-    pub fn is_supervised(&self) -> bool {
-        is_locked(&self.dir)
-    }
-
-    pub fn reload(&mut self) -> Result<()> {
-        self.record = match read_record(&self.dir) {
-            Err(_) if !self.dir.exists() => bail!(Refused::new(format!(
-                "the job `{}` has been cleared",
-                self.record.name
-            ))),
-            record => record?,
-        };
-        Ok(())
-    }
-
-    pub fn save(&self) -> Result<()> {
-        let (next, current) = (self.dir.join(NEXT_RECORD), self.dir.join(RECORD));
-        let save = || -> io::Result<()> {
-            let (file, mut json) = (private_file(&next)?, serde_json::to_vec(&self.record)?);
-            let room = file.metadata()?.len() as usize;
-            json.resize(
-                if json.len() <= room {
-                    room
-                } else {
-                    json.len() + RECORD_SLACK
-                },
-                b' ',
-            );
-            file.write_all_at(&json, 0)?;
-            // The first save has nothing to swap with, and some file systems cannot swap.
-            rustix::fs::renameat_with(CWD, &next, CWD, &current, RenameFlags::EXCHANGE)
-                .or_else(|_| fs::rename(&next, &current))
-        };
-        save().with_context(|| format!("cannot write {}", current.display()))
-    }
 }

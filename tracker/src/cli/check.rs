@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::output::Format;
-use super::selector::{self, Selector};
+use super::selector::{self, SelectorArgs};
 use super::verdict::{self, Stage};
 use super::{Global, exit_status};
 use crate::protocol::CheckParams;
@@ -24,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    selector: Selector,
+    selector: SelectorArgs,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<u8> {

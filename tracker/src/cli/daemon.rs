@@ -23,16 +23,16 @@ pub struct Args {
     /// Pin the probes here, so that they follow lineage while the daemon is down
     #[arg(long, value_name = "DIR")]
     pin_dir: Option<PathBuf>,
-    /// Where facts come from [default: auto]
+    /// How to follow processes [default: auto]
     #[arg(long)]
     source: Option<SourceChoice>,
-    /// Track this marker too
+    /// Follow this marker too
     #[arg(long, value_name = "NAME")]
     marker: Vec<MarkerName>,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, value_name = "IP:PORT")]
     metrics_addr: Option<SocketAddr>,
-    /// The least that is logged
+    /// The lowest level to log
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
     /// How the log on stderr is written
@@ -50,7 +50,7 @@ impl Args {
         let startup = &mut config.startup;
         startup.socket = global
             .socket()
-            .filter(|path| path.as_os_str() != "none")
+            .filter(|path| path.as_os_str() != crate::client::NO_SOCKET)
             .or(startup.socket.take());
         startup.state_dir = self.state_dir.clone().or(startup.state_dir.take());
         startup.pin_dir = self.pin_dir.clone().or(startup.pin_dir.take());

@@ -153,7 +153,7 @@ fn past(reap: &PastReap) -> Row<'_> {
         None => verdict::name(result, pid),
     };
     let signalled = result.signalled().into_iter().map(name);
-    let left = result.survivors.iter().chain(&result.spared);
+    let left = result.left();
     let left = left.map(|left| format!("{} {}", name(left.pid), word(left.reason)));
     let (mut unnamed, mut parts) = (reap.omitted, Vec::new());
     for (prefix, mut names) in [

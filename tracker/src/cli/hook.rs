@@ -86,7 +86,7 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
             result if result.outcome == Outcome::Pending || !result.signalled().is_empty() => {
                 result
             }
-            _ => schedule("CODEX_THREAD_ID")?,
+            result => std::cmp::max_by_key(result, schedule("CODEX_THREAD_ID")?, |it| it.outcome),
         },
     };
     // The assistant reads a hook's stdout, so there is none unless it is asked for.

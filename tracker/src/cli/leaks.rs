@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::output::{Format, Redaction};
-use super::selector::Selector;
+use super::selector::SelectorArgs;
 use super::text::{
     Cell, Column, Cut, Page, Table, Tone, columns, count, lines, paragraphs, processes, size, word,
 };
@@ -36,7 +36,7 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    selector: Selector,
+    selector: SelectorArgs,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<u8> {

@@ -4,7 +4,7 @@ use crate::config::parse_size;
 use crate::model::JobLimits;
 
 #[derive(clap::Args)]
-pub struct Limits {
+pub struct LimitArgs {
     /// End the job once its processes together have more memory than this, such as 2G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_memory: Option<u64>,
@@ -13,8 +13,8 @@ pub struct Limits {
     max_processes: Option<u32>,
 }
 
-impl From<&Limits> for JobLimits {
-    fn from(limits: &Limits) -> Self {
+impl From<&LimitArgs> for JobLimits {
+    fn from(limits: &LimitArgs) -> Self {
         Self {
             memory_bytes: limits.max_memory,
             processes: limits.max_processes,

@@ -148,7 +148,7 @@ enum Command {
     Run(run::Args),
     /// Stop a job, a leak, or what holds a port, a directory or a file
     Reap(reap::Args),
-    /// Say whether a reap would find anything; signals nothing
+    /// Say whether a reap would stop anything; signals nothing
     Check(check::Args),
     /// List what has been left running, and where it came from
     Leaks(leaks::Args),
@@ -170,7 +170,7 @@ enum Command {
     History(history::Args),
     /// Have an assistant's session reaped, from its end-of-session hook
     Hook(hook::Args),
-    /// Run commands in the background, with logs and a full stop
+    /// Run, watch and stop background jobs
     Bg(bg::Args),
     /// Serve background jobs to an assistant, over MCP on stdio
     Mcp(mcp::Args),

@@ -22,6 +22,7 @@ pub struct Overview {
     pub jobs: Vec<JobSummary>,
     /// Why something may be missing.
     pub cause: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Overview {
@@ -45,6 +46,7 @@ impl Overview {
             leaks: list.leaks,
             jobs: summary.jobs,
             cause: summary.cause.or(list.cause),
+            warnings: summary.warnings,
         })
     }
 
@@ -88,6 +90,7 @@ pub fn run(global: &Global) -> Result<u8> {
         &Page::stdout().with_panes(overview.whereabouts()),
         &overview,
     ))?;
+    overview.warnings.iter().for_each(output::say);
     Ok(exit_for_gap(overview.cause.as_deref()))
 }
 

@@ -79,7 +79,11 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
     let kinds = backend.call(&params)?.results;
     let leaks = match args.status {
         true => Vec::new(),
-        false => backend.call(&LeaksParams::default())?.leaks,
+        false => {
+            let list = backend.call(&LeaksParams::default())?;
+            list.cause.as_deref().into_iter().for_each(super::say_gap);
+            list.leaks
+        }
     };
     let row = |((pane, window), asked): ((_, _), &Pane)| {
         let is_its =

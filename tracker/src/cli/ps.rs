@@ -3,14 +3,14 @@
 use anyhow::Result;
 
 use super::output::{Format, Redaction, say};
-use super::selector::Selector;
+use super::selector::SelectorArgs;
 use super::text::{Column, Cut, Page, Table, columns, processes};
 use super::{Global, exit, say_gap};
 use crate::protocol::{ListParams, ProcessInfo, ProcessList};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Add resident memory, swap, CPU time and listening ports
+    /// Add memory, swap, CPU time and listening ports
     #[arg(long)]
     usage: bool,
     #[command(flatten)]
@@ -18,7 +18,7 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    selector: Selector,
+    selector: SelectorArgs,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<u8> {

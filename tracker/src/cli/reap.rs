@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::output::Format;
-use super::selector::{self, Selector};
+use super::selector::{self, SelectorArgs};
 use super::text::Page;
 use super::verdict::{self, Stage};
 use super::{Declined, Global, UsageError, exit_status, sweep};
@@ -29,7 +29,7 @@ pub struct Options {
     /// Stop shared servers and processes that are in use too
     #[arg(long)]
     pub force: bool,
-    /// Leave the members that match, and what they started: shared-servers, executable:NAME,
+    /// Leave the members that match, and what they need: shared-servers, executable:NAME,
     /// cgroup:/PATH or a configured rule
     #[arg(long, value_name = "RULE")]
     pub spare: Vec<String>,
@@ -54,7 +54,7 @@ impl Options {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").args(selector::ARGUMENTS).arg("orphaned").required(true).multiple(true))]
 #[command(
-    after_help = "With any selector but --marker or --job, it shows its plan and asks first."
+    after_help = "It shows its plan and asks first, unless you name a whole job with --marker or --job.\nKept and spared processes are left, and can still hold a lock or a port."
 )]
 #[command(
     override_usage = "tracker reap [OPTIONS] <SELECTOR>...\n       tracker reap [OPTIONS] --orphaned"
@@ -83,7 +83,7 @@ pub struct Args {
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
-    pub selector: Selector,
+    pub selector: SelectorArgs,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<u8> {

@@ -26,7 +26,7 @@ pub const ARGUMENTS: [&str; 8] = [
 ];
 
 #[derive(clap::Args)]
-pub struct Selector {
+pub struct SelectorArgs {
     /// The job that has this mark
     #[arg(long, value_name = "NAME=VALUE", help_heading = HEADING)]
     pub marker: Option<String>,
@@ -39,7 +39,7 @@ pub struct Selector {
     /// What is in this v2 cgroup or below it
     #[arg(long, value_name = "PATH", help_heading = HEADING)]
     cgroup: Option<String>,
-    /// What is in the container whose id begins so
+    /// What is in the container whose id begins with ID
     #[arg(long, value_name = "ID", help_heading = HEADING)]
     container: Option<String>,
     /// What was started in, or is now in, this directory or below it
@@ -56,7 +56,7 @@ pub struct Selector {
     user: Option<User>,
 }
 
-impl Selector {
+impl SelectorArgs {
     pub fn uid(&self) -> Option<u32> {
         self.user.map(|user| user.0)
     }

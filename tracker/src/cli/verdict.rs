@@ -91,7 +91,7 @@ pub fn text(page: &Page, verdict: &Verdict, stage: Stage) -> String {
 
 /// One line that starts with the outcome's word, not yet escaped.
 pub fn outcome(verdict: &Verdict) -> String {
-    let (stopped, left) = (stopped(verdict).len(), verdict.spared.len());
+    let (stopped, left) = (verdict.stopped().len(), verdict.spared.len());
     let detail = match verdict.outcome {
         Outcome::Survivors => Some(format!(
             "{} left",
@@ -108,14 +108,6 @@ pub fn outcome(verdict: &Verdict) -> String {
         details if details.is_empty() => word(verdict.outcome),
         details => format!("{}: {}", word(verdict.outcome), details.join("; ")),
     }
-}
-
-fn stopped(verdict: &Verdict) -> Vec<u32> {
-    let left = verdict.survivors.iter().chain(&verdict.spared);
-    let left = HashSet::from_iter(left.map(|left| left.pid));
-    let mut stopped = verdict.signalled();
-    stopped.retain(|pid| !left.contains(pid));
-    stopped
 }
 
 /// The processes that a plan stops.
@@ -170,7 +162,8 @@ pub struct Row<'a> {
 /// `job` is an id, for a table of several jobs.
 pub fn rows<'a>(verdict: &'a Verdict, stage: Stage, job: Option<&'a str>) -> Vec<Row<'a>> {
     let killed = HashSet::from_iter(verdict.killed.iter().flatten());
-    let stopped = stopped(verdict)
+    let stopped = verdict
+        .stopped()
         .into_iter()
         .map(|pid| match killed.contains(&pid) {
             true => (pid, ("killed".into(), Tone::Warning)),

@@ -20,8 +20,12 @@ pub use own_job::{OwnJob, Watcher};
 pub use stderr::{SCANS_MISS, say, say_if_daemon_is_lost, say_no_daemon, terminal_width, wrap};
 
 pub fn parse<M: Method>(result: &RawValue) -> Result<M::Result> {
-    serde_json::from_str(result.get())
-        .with_context(|| format!("cannot read the answer to {}", M::NAME))
+    serde_json::from_str(result.get()).with_context(|| {
+        format!(
+            "cannot read the answer to {}; after an upgrade, restart the daemon",
+            M::NAME
+        )
+    })
 }
 
 pub struct Backend {

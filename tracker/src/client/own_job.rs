@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::link::Attempt;
-use super::{Link, LocalService, Purpose, parse, say_if_daemon_is_lost, say_no_daemon};
+use super::{
+    Link, LocalService, Purpose, Unavailable, parse, say_if_daemon_is_lost, say_no_daemon,
+};
 use crate::config::Config;
 use crate::model::{Doubt, Verdict};
 use crate::protocol::{JobName, Method, ReapParams};
@@ -21,6 +23,21 @@ pub enum Watcher {
     Nobody,
 }
 
+impl Watcher {
+    /// `link` keeps the connection to a daemon for the next call.
+    pub fn ask<M: Method>(&self, link: &mut Option<Link>, params: &M) -> Attempt<M::Result> {
+        match self {
+            Self::Daemon(socket) => {
+                let link =
+                    link.get_or_insert_with(|| Link::new(socket.as_deref(), Purpose::CleanUp));
+                link.call(params)
+            }
+            Self::OwnProbes(local) => Ok(Ok(parse::<M>(&local.call(params)?)?)),
+            Self::Nobody => Ok(Err(Unavailable::NoDaemon)),
+        }
+    }
+}
+
 pub struct OwnJob<'a> {
     pub name: &'a JobName,
     pub watcher: &'a Watcher,
@@ -33,12 +50,7 @@ pub struct OwnJob<'a> {
 impl OwnJob<'_> {
     /// The watcher's answer. If it has none, what that means for the answer of a scan.
     fn ask_watcher<M: Method>(&self, params: &M) -> Result<Result<M::Result, Option<Doubt>>> {
-        let attempt: Attempt<M::Result> = match self.watcher {
-            Watcher::Daemon(socket) => Link::new(socket.as_deref(), Purpose::CleanUp).call(params),
-            Watcher::OwnProbes(local) => Ok(Ok(parse::<M>(&local.call(params)?)?)),
-            Watcher::Nobody => return Ok(Err(None)),
-        };
-        Ok(attempt?.map_err(|unavailable| {
+        Ok(self.watcher.ask(&mut None, params)?.map_err(|unavailable| {
             say_if_daemon_is_lost(&unavailable);
             unavailable.doubt()
         }))

@@ -12,6 +12,9 @@ use tracker_common::{
     role, word_at,
 };
 
+/// `TRACKER_KEEP` takes one more.
+pub const MAX_CONFIGURED_PATTERNS: usize = MAX_PATTERNS - 1;
+
 pub struct Markers {
     pub rules: Box<Rules>,
     by_tag: HashMap<u32, (Arc<str>, Marker)>,
@@ -22,7 +25,7 @@ impl Markers {
         let mut rules = Box::new(Rules::zeroed());
         rules.secret = secret;
         add_rules(&mut rules, markers).with_context(|| {
-            format!("more than {MAX_MARKERS} markers, or {MAX_PATTERNS} markers and keep entries together")
+            format!("more than {MAX_MARKERS} markers, or {MAX_CONFIGURED_PATTERNS} markers and keep entries together")
         })?;
         let mut by_tag = HashMap::default();
         for marker @ Marker { name, .. } in markers {

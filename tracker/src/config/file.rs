@@ -11,6 +11,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::compiled::MAX_CONFIGURED_PATTERNS;
 use super::values::{KeepEntry, Size, Span, Within, check_variable_name};
 use super::{AutoReap, Config, Limits, Marker, MarkerName, OnChange, Owner, SourceChoice, Startup};
 use crate::classify::assistant;
@@ -18,7 +19,6 @@ use crate::classify::escape::printable;
 use crate::classify::server::Server;
 use crate::config::Markers;
 use crate::model::{JobLimits, SpareRule};
-use tracker_common::MAX_PATTERNS;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -284,6 +284,8 @@ fn add_test_variable(config: &mut Config, name: &str) -> Result<(), String> {
     let markers = Markers::of(config, [0; 2]).map_err(|error| error.to_string())?;
     let has_room = markers.label(format!("{name}=").as_bytes()).is_some();
     has_room.then_some(()).ok_or_else(|| {
-        format!("more than {MAX_PATTERNS} markers, keep entries and test variables together")
+        format!(
+            "more than {MAX_CONFIGURED_PATTERNS} markers, keep entries and test variables together"
+        )
     })
 }

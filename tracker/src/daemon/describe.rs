@@ -16,7 +16,7 @@ use tracker_common::{Carried, Entry, FOREVER, NANOS_PER_TENTH, ProcessId};
 
 /// What the index knows of some processes, copied so that its lock can be let go.
 #[derive(Default)]
-pub struct Snapshot {
+pub struct Excerpt {
     pub processes: Vec<Process>,
     context: Vec<Context>,
 }
@@ -24,7 +24,7 @@ pub struct Snapshot {
 /// What the index knows around one process.
 struct Context {
     /// With their uids.
-    marks: Vec<(u32, MarkInfo)>,
+    marks: Arc<[(u32, MarkInfo)]>,
     parent_lives: bool,
     launch: Option<Arc<Launch>>,
     pane_pid: Option<u32>,
@@ -33,14 +33,14 @@ struct Context {
 /// A process that the caller may see.
 pub struct Described {
     pub process: Process,
-    /// `None` if it has gone since the snapshot, or cannot be read.
+    /// `None` if it has gone since the excerpt, or cannot be read.
     pub fact: Option<Arc<Fact>>,
     /// Why it cannot be read.
     pub fault: Option<String>,
     pub info: ProcessInfo,
 }
 
-impl Snapshot {
+impl Excerpt {
     /// Leaves out at once what the caller certainly may not see.
     pub fn of<'a>(
         tracking: &Tracking,
@@ -48,25 +48,28 @@ impl Snapshot {
         processes: impl Iterator<Item = &'a Process>,
     ) -> Self {
         let (now, count) = (platform::uptime(), processes.size_hint().0);
-        let mut snapshot = Self {
+        let mut excerpt = Self {
             processes: Vec::with_capacity(count),
             context: Vec::with_capacity(count),
         };
         let mut panes = Panes::new(&tracking.index);
+        let describe =
+            |carried: &Carried| Some((carried.mark.uid, mark_info(tracking, carried, now)?));
         for process in processes.filter(|process| caller.may_see(process)) {
-            let marks = process
-                .marks
-                .iter()
-                .filter_map(|carried| Some((carried.mark.uid, mark_info(tracking, carried, now)?)));
-            snapshot.context.push(Context {
-                marks: marks.collect(),
+            // The members of a job mostly follow each other, with the same marks.
+            let marks = match excerpt.processes.last().zip(excerpt.context.last()) {
+                Some((last, known)) if last.marks == process.marks => known.marks.clone(),
+                _ => process.marks.iter().filter_map(describe).collect(),
+            };
+            excerpt.context.push(Context {
+                marks,
                 parent_lives: tracking.index.get(process.parent).is_some(),
                 launch: tracking.index.launch(process.id).cloned(),
                 pane_pid: panes.of(process.id),
             });
-            snapshot.processes.push(process.clone());
+            excerpt.processes.push(process.clone());
         }
-        snapshot
+        excerpt
     }
 }
 
@@ -112,8 +115,8 @@ impl Service {
     }
 
     /// Adds the facts that the index does not hold, and drops what the caller may not see.
-    pub async fn describe(&self, sight: &Sight<'_>, snapshot: Snapshot) -> Vec<Described> {
-        let (caller, Snapshot { processes, context }) = (sight.caller, snapshot);
+    pub async fn describe(&self, sight: &Sight<'_>, excerpt: Excerpt) -> Vec<Described> {
+        let (caller, Excerpt { processes, context }) = (sight.caller, excerpt);
         let mut facts = self.facts.try_of(&processes, FRESH).await;
         let mut reparented = false;
         for ((process, context), fact) in processes.iter().zip(&context).zip(&facts) {
@@ -144,8 +147,8 @@ impl Service {
                     details.and_then(|it| caller.start_directory(process.id, launch, it));
                 let marks = context
                     .marks
-                    .into_iter()
-                    .filter_map(|(owner, mark)| caller.shown_mark(mark, owner, uid));
+                    .iter()
+                    .filter_map(|(owner, mark)| caller.shown_mark(mark.clone(), *owner, uid));
                 let info = ProcessInfo {
                     pid: process.id.pid,
                     ppid: details.map_or(process.parent.pid, |details| details.ppid),

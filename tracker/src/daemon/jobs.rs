@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::describe::Snapshot;
+use super::describe::Excerpt;
 use super::quota::Permit;
 use super::selection::NamedJob;
 use super::tasks::Aim;
@@ -204,9 +204,9 @@ impl Service {
             .chain(&verdict.spared)
             .take(MAX_DESCRIBED);
         let live = left.filter_map(|left| tracking.index.by_pid(left.pid));
-        let snapshot = Snapshot::of(&tracking, caller, live);
+        let excerpt = Excerpt::of(&tracking, caller, live);
         drop(tracking);
-        let mut described = self.describe(&self.sight(caller, false), snapshot).await;
+        let mut described = self.describe(&self.sight(caller, false), excerpt).await;
         self.add_usage(&mut described).await;
         verdict.processes = described.into_iter().map(|one| one.info).collect();
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tracker_common::{Entry, ProcessId};
 
-use super::describe::{Described, Snapshot};
+use super::describe::{Described, Excerpt};
 use super::{Caller, Service};
 use crate::classify::redact::HIDDEN;
 use crate::config::assistant_of;
@@ -18,7 +18,7 @@ use crate::protocol::{
     sort_leaks,
 };
 use crate::reap::Plan;
-use crate::reap::leaks::{Found, Leak, Origin, Search, Source};
+use crate::reap::leaks::{FoundLeaks, Leak, Origin, Search, Source};
 use crate::source::{self, Tracking, TrackingGuard, Usage};
 
 /// A leak, or a part of one, with what an unattended reap makes of it.
@@ -36,7 +36,7 @@ impl Service {
         caller: Caller,
         tracking: TrackingGuard,
         asked: Vec<ProcessId>,
-    ) -> Found {
+    ) -> FoundLeaks {
         let markers = tracking.markers().clone();
         let visible = |process: &Process| caller.may_see(process);
         let mut search = Search::new(&tracking.index, &markers, visible, asked);
@@ -87,7 +87,7 @@ impl Service {
         };
         let gap = tracking.gap(caller.scope()).cloned();
         let has_lineage = tracking.sees_every_birth() && gap.is_none();
-        let Found {
+        let FoundLeaks {
             mut leaks,
             doubt: unread,
             ..
@@ -151,7 +151,7 @@ impl Service {
     ) -> Vec<protocol::Leak> {
         let tracking = self.tracking.lock().await;
         let members = judged.iter().flat_map(|one| &one.leak.members);
-        let snapshot = Snapshot::of(&tracking, caller, members);
+        let excerpt = Excerpt::of(&tracking, caller, members);
         let origin = |one: &Judged| shown_origin(&tracking, caller, &one.leak.origin);
         let origins = Vec::from_iter(judged.iter().map(origin));
         // The plans were made with root's eyes.
@@ -163,7 +163,7 @@ impl Service {
         }
         drop(tracking);
         let (sight, clock) = (self.sight(caller, unredacted), WallClock::now());
-        let mut described = self.describe(&sight, snapshot).await;
+        let mut described = self.describe(&sight, excerpt).await;
         self.add_usage(&mut described).await;
         let live = described
             .iter()

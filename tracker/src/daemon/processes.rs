@@ -1,7 +1,7 @@
 //! `processes.list` and `processes.wait`.
 
 use super::caller::no_such_process;
-use super::describe::Snapshot;
+use super::describe::Excerpt;
 use super::quota::Permit;
 use super::{Caller, Service};
 use crate::index::Process;
@@ -46,10 +46,10 @@ impl Service {
             && targets
                 .into_iter()
                 .all(|target| tracking.view().basis(target) == Basis::Lineage);
-        let snapshot = Snapshot::of(&tracking, caller, found.into_iter());
+        let excerpt = Excerpt::of(&tracking, caller, found.into_iter());
         drop(tracking);
         let sight = self.sight(caller, params.unredacted);
-        let mut described = self.describe(&sight, snapshot).await;
+        let mut described = self.describe(&sight, excerpt).await;
         if params.usage {
             self.add_usage(&mut described).await;
         }

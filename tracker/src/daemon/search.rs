@@ -121,7 +121,7 @@ impl Service {
     async fn keep_holders(
         &self,
         (caller, shared): (Caller, &SharedTracking),
-        found: source::holders::Found,
+        found: source::holders::FoundHolders,
         left: &mut Vec<Process>,
         selected: &mut Selected,
     ) {

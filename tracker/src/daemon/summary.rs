@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::describe::Snapshot;
+use super::describe::Excerpt;
 use super::{Caller, Service};
 use crate::engine::job_key;
 use crate::index::{Event, JobFrom, OwnerState, Process};
@@ -150,10 +150,10 @@ impl Service {
             }
         }
         let firsts = Vec::from_iter(drafts.iter().map(|draft| draft.most_telling(&usage)));
-        let snapshot = Snapshot::of(&tracking, caller, firsts.iter().flatten().copied());
+        let excerpt = Excerpt::of(&tracking, caller, firsts.iter().flatten().copied());
         drop(tracking);
         let sight = self.sight(caller, params.unredacted);
-        let described = self.describe(&sight, snapshot).await;
+        let described = self.describe(&sight, excerpt).await;
         let described: HashMap<_, _> = described.iter().map(|one| (one.process.id, one)).collect();
         let complete = |(draft, first): (&Draft, Option<&Process>)| {
             let first = described.get(&first?.id)?;

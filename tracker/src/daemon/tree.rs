@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 
-use super::describe::{Described, Snapshot};
+use super::describe::{Described, Excerpt};
 use super::sight::Sight;
 use super::{Caller, Service};
 use crate::classify::invocation::Invocation;
@@ -101,14 +101,14 @@ impl Service {
                 .flat_map(|&id| index.subtree(id))
                 .filter(|process| seen.insert(process.id)),
         );
-        let (snapshot, shared) = (
-            Snapshot::of(&tracking, caller, found.into_iter()),
+        let (excerpt, shared) = (
+            Excerpt::of(&tracking, caller, found.into_iter()),
             SharedTracking::of(&tracking),
         );
         drop(tracking);
 
         let members = self
-            .describe(&sight, snapshot)
+            .describe(&sight, excerpt)
             .await
             .into_iter()
             .map(|described| Member::new(described, &sight));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::describe::{Described, Snapshot};
+use super::describe::{Described, Excerpt};
 use super::leaks::{Judged, shown_origin};
 use super::quota::Permit;
 use super::{Caller, Service};
@@ -56,14 +56,14 @@ impl Service {
         };
         let mut tracking = self.tracking.lock().await;
         tracking.find_assistants().await;
-        let snapshot = Snapshot::of(
+        let excerpt = Excerpt::of(
             &tracking,
             caller,
             ids.iter().filter_map(|&id| tracking.index.get(id)),
         );
         drop(tracking);
         let sight = self.sight(caller, params.unredacted);
-        let mut found = self.describe(&sight, snapshot).await;
+        let mut found = self.describe(&sight, excerpt).await;
         let more = found.drain(MAX_EXPLAINED.min(found.len())..).count();
         self.add_usage(&mut found).await;
         // A dry run waits for young members.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::describe::Snapshot;
+use super::describe::Excerpt;
 use super::{Caller, Service};
 use crate::index::Process;
 use crate::protocol::{Place, ZombieParent};
@@ -38,10 +38,10 @@ impl Service {
         }
         let tracking = self.tracking.lock().await;
         let parents = counts.keys().filter_map(|&pid| tracking.index.by_pid(pid));
-        let snapshot = Snapshot::of(&tracking, caller, parents.filter(|one| is_selected(one)));
+        let excerpt = Excerpt::of(&tracking, caller, parents.filter(|one| is_selected(one)));
         drop(tracking);
         let sight = self.sight(caller, false);
-        let parents = self.describe(&sight, snapshot).await.into_iter();
+        let parents = self.describe(&sight, excerpt).await.into_iter();
         let shown = parents.filter_map(|one| {
             let (fact, count) = (one.fact?, *counts.get(&one.info.pid)?);
             (fact.details.is_init || count >= LEAST_OF_ANY_PARENT).then(|| ZombieParent {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::classify::redact::{self, HIDDEN};
 
-/// The whole message for the error of [`super::Launch::spawn`].
+/// The whole message for the error of [`super::JobLaunch::spawn`].
 pub fn cannot_run(words: &[OsString], error: &io::Error) -> String {
     let program = shown_command(words.get(..1).unwrap_or_default());
     let advice = match words.first().and_then(assigned_name) {

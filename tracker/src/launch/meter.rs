@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::Launch;
-use crate::client::{Link, LocalService, Purpose, Watcher, parse, say};
+use super::JobLaunch;
+use crate::client::{Link, LocalService, Watcher, parse, say};
 use crate::engine::locked;
 use crate::model::{JobLimits, JobUsage};
 use crate::protocol::{Exceeded, Measurement, UsageParams};
@@ -23,7 +23,7 @@ const FAR_FROM_A_LIMIT: Pace = (Duration::from_millis(250), 50, Duration::from_s
 const FOR_A_PEAK: Pace = (FIRST_PAUSE, 50, Duration::from_secs(30));
 
 pub struct Meter {
-    launch: Arc<Launch>,
+    launch: Arc<JobLaunch>,
     usage: Arc<Mutex<JobUsage>>,
     /// What our children had used before the job began.
     before: JobUsage,
@@ -33,7 +33,7 @@ pub struct Meter {
 impl Meter {
     /// Call it before starting the command. Its thread is never waited for, since a daemon can hang.
     pub fn start(
-        launch: &Arc<Launch>,
+        launch: &Arc<JobLaunch>,
         limits: JobLimits,
         on_excess: impl FnOnce(Exceeded) + Send + 'static,
     ) -> Result<Self> {
@@ -85,13 +85,13 @@ impl Meter {
 
 /// Asks the job's watcher, and scans while that does not answer.
 struct Sampler {
-    launch: Arc<Launch>,
+    launch: Arc<JobLaunch>,
     link: Option<Link>,
     scanner: Option<LocalService>,
 }
 
 impl Sampler {
-    fn new(launch: Arc<Launch>) -> Self {
+    fn new(launch: Arc<JobLaunch>) -> Self {
         let (link, scanner) = (None, None);
         Self {
             launch,
@@ -148,16 +148,8 @@ impl Sampler {
             uid: None,
             limits,
         };
-        match &self.launch.watcher {
-            Watcher::Daemon(socket) => {
-                let link = (self.link)
-                    .get_or_insert_with(|| Link::new(socket.as_deref(), Purpose::CleanUp));
-                if let Ok(sample) = link.call(&params)? {
-                    return Ok(sample);
-                }
-            }
-            Watcher::OwnProbes(local) => return parse::<UsageParams>(&local.call(&params)?),
-            Watcher::Nobody => {}
+        if let Ok(sample) = self.launch.watcher.ask(&mut self.link, &params)? {
+            return Ok(sample);
         }
         let scanner = self
             .scanner

@@ -41,7 +41,7 @@ pub fn fresh_job(name: MarkerName) -> Result<JobName> {
     })
 }
 
-pub struct Launch {
+pub struct JobLaunch {
     pub job: JobName,
     watcher: Watcher,
     /// To the daemon, until [`Self::guard`] has used it.
@@ -52,7 +52,7 @@ pub struct Launch {
     images: Images,
 }
 
-impl Launch {
+impl JobLaunch {
     /// Makes this process the job's subreaper. Call it before starting the command.
     pub fn new(socket: Option<&Path>, job: JobName) -> Result<Self> {
         Self::begin(socket, job, watch_alone)

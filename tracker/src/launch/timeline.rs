@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use foldhash::{HashMap, HashSet};
 
-use super::Launch;
+use super::JobLaunch;
 use crate::client::{Backend, Watcher};
 use crate::engine::locked;
 use crate::protocol::{ExitStatus, ProcessChange, StreamEvent, SubscribeParams};
@@ -53,7 +53,7 @@ pub struct Timeline {
 
 impl Timeline {
     /// Returns once no later event can be missed.
-    pub fn start(launch: &Arc<Launch>) -> Result<Self> {
+    pub fn start(launch: &Arc<JobLaunch>) -> Result<Self> {
         let timeline = Self {
             progress: Arc::default(),
             sees_every_exec: launch.sees_every_exec(),
@@ -109,7 +109,7 @@ impl Timeline {
 }
 
 fn subscribe(
-    launch: &Launch,
+    launch: &JobLaunch,
     ready: impl FnOnce(),
     receive: impl FnMut(StreamEvent) -> Result<()>,
 ) -> Result<()> {

@@ -83,7 +83,9 @@ pub fn leaks(call: &Call, Leaks { dir, port, all }: Leaks) -> Result<Value> {
         ..LeaksParams::default()
     };
     let list = call.session.backend()?.call(&params)?;
-    if let Some(gone) = dir.filter(|dir| !dir.exists && list.leaks.is_empty()) {
+    if let Some(gone) =
+        dir.filter(|dir| !dir.exists && list.leaks.is_empty() && list.cause.is_none())
+    {
         bail!(
             "there is no directory {}, and no leak in one of that name",
             gone.path
@@ -122,8 +124,15 @@ pub fn reap(call: &Call, args: Reap) -> Result<Value> {
         "give either a mark or a leak"
     );
     let mut backend = call.session.backend()?;
+    let mut under_start = None;
     if let Some(pid) = args.leak {
         let (under, uid) = (Some(pid), Some(own_uid()));
+        // This first, so that the process which is reaped is the one that is found to be a leak.
+        let plan = backend.call(&ReapParams {
+            under,
+            dry_run: true,
+            ..ReapParams::default()
+        });
         let list = backend.call(&LeaksParams {
             under,
             uid,
@@ -133,10 +142,12 @@ pub fn reap(call: &Call, args: Reap) -> Result<Value> {
             list.leaks.iter().any(|leak| leak.pid == pid),
             "{pid} is not the pid of a leak of yours"
         );
+        under_start = plan?.under_start;
     }
     let params = ReapParams {
         marker: args.mark,
         under: args.leak,
+        under_start,
         uid: args.leak.is_none().then(own_uid),
         dry_run: args.dry_run,
         force: args.force,

@@ -204,7 +204,7 @@ pub struct Stop {
     name: String,
     /// How long processes get between TERM and KILL: 5 by default.
     grace_seconds: Option<f64>,
-    /// Also stop shared servers that other work uses. Ask the user first.
+    /// Also stop shared servers and processes that are in use. Ask the user first.
     #[serde(default)]
     force: bool,
 }

@@ -29,12 +29,14 @@ pub fn render(result: Result<Value>, notices: Option<Value>) -> Vec<String> {
 
 fn fit(mut value: Value, room: usize) -> String {
     tidy(&mut value);
-    let excess = size(&value).saturating_sub(room);
-    if excess > 0 {
-        shrink(&mut value, excess + FLAG, false);
+    let mut before = usize::MAX;
+    // One round shrinks one member, and a large reap has several long lists.
+    while let Some(now) = Some(size(&value)).filter(|&now| room < now && now < before) {
+        shrink(&mut value, now - room + FLAG, false);
         if let Some(object) = value.as_object_mut() {
             object.insert("truncated".into(), true.into());
         }
+        before = now;
     }
     value.to_string()
 }
@@ -118,6 +120,8 @@ mod tests {
         let numbers = Vec::from_iter(0..100_000);
         let body = rendered(json!({"lines": numbers}));
         assert_eq!(body["lines"].as_array().unwrap().last().unwrap(), 99_999);
+        let body = rendered(json!({"terminated": numbers, "killed": numbers}));
+        assert_eq!([&body["terminated"][0], &body["killed"][0]], [0, 0]);
         let body = rendered(json!({"tree": [{"children": numbers}]}));
         assert_eq!(body["tree"][0]["children"][0], 0);
         let body = rendered(json!({"lines": ["\"日\x1b".repeat(100_000) + "end"]}));

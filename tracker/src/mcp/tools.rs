@@ -83,7 +83,7 @@ pub fn all() -> Result<Vec<Tool>> {
         tool("signal", Destroys, jobs::signal, "Send a signal to a job's command, such as HUP to have it reload. To end \
             a job, call `stop` instead."),
         tool("stop", Destroys, jobs::stop, "Stop a job and every process it started, detached ones included. Returns once \
-            they are gone and their ports are free."),
+            they are gone. A kept or spared process is left, and can still hold a lock or a port."),
         tool("tree", Reads, host::tree, "List running processes with their memory, CPU and listening ports, detached \
             ones included: those of a background job, those under a pid, or with no argument those under you."),
         tool("orphaned_jobs", Reads, host::orphaned_jobs, "List this user's jobs that still have processes but no owner \
@@ -93,7 +93,7 @@ pub fn all() -> Result<Vec<Tool>> {
             not, largest first, with its work, directory and ports. A person may have detached one on purpose, so \
             stop only what you started, and ask about the rest."),
         tool("reap", Destroys, host::reap, "Stop every process of one of this user's jobs, named by its mark, or of one \
-            leak, except those that other work uses: `spared` says why. Look first with `dry_run`. For a background job, call `stop` instead."),
+            leak, except those that are in use: `spared` says why. Look first with `dry_run`. For a background job, call `stop` instead."),
         tool("clear", Destroys, jobs::clear, "Forget your finished jobs and delete their logs."),
     ]
     .into_iter()

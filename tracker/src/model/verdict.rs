@@ -168,9 +168,14 @@ impl Verdict {
         self.survivors.iter().chain(&self.spared)
     }
 
+    /// A pid that got both signals comes twice.
+    pub fn signalled(&self) -> impl Iterator<Item = u32> {
+        self.terminated.iter().chain(&self.killed).copied()
+    }
+
     /// The pids that were stopped, or that a dry run or a gate would stop.
-    pub fn stopped(&self) -> HashSet<u32> {
-        let mut pids = HashSet::from_iter(self.terminated.iter().chain(&self.killed).copied());
+    pub fn stopped_or_to_stop(&self) -> HashSet<u32> {
+        let mut pids = HashSet::from_iter(self.signalled());
         for left in self.left() {
             match left.reason {
                 Reason::Running => pids.insert(left.pid),
@@ -183,8 +188,8 @@ impl Verdict {
     /// One verdict for this pass over a job and a later one. The later has the last word on each
     /// process that it names. All else adds up, so a second pass never hides what the first found.
     pub fn merge(mut self, later: Self) -> Self {
-        let signalled = later.terminated.iter().chain(&later.killed).copied();
-        let named: HashSet<u32> = signalled.chain(later.left().map(|left| left.pid)).collect();
+        let left = later.left().map(|left| left.pid);
+        let named: HashSet<u32> = later.signalled().chain(left).collect();
         let has_found_more = !(later.terminated.is_empty()
             && later.killed.is_empty()
             && later.outcome() == Outcome::Clean);

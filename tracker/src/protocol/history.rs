@@ -137,7 +137,11 @@ pub struct PastReap {
 
 impl PastReap {
     pub fn processes(&self) -> usize {
-        let listed = || model::Verdict::from(self.result.clone()).stopped().len();
+        let listed = || {
+            model::Verdict::from(self.result.clone())
+                .stopped_or_to_stop()
+                .len()
+        };
         self.stopped.unwrap_or_else(|| listed() + self.omitted)
     }
 }

@@ -34,7 +34,7 @@ method!(SummaryParams, "jobs.summary", Summary);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum SortKey {
-    #[value(aliases = ["memory", "mem"])]
+    #[value(name = "memory", aliases = ["rss", "mem"])]
     Rss,
     Swap,
     Cpu,

@@ -1,5 +1,6 @@
 //! A verdict as it is sent and stored.
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, JobLabel, Left, Leftover, Outcome, ProcessInfo, ShownPlan, is_default};
@@ -79,14 +80,13 @@ impl Verdict {
 
     /// For processes that were selected, and that the reap was not allowed to be about.
     pub fn add_survivors(&mut self, mut more: Vec<Left>) {
-        let signalled = self.signalled();
-        let listed = self
-            .survivors
-            .iter()
-            .chain(&self.spared)
-            .map(|left| left.pid);
-        let listed: foldhash::HashSet<u32> = listed.chain(signalled).collect();
-        more.retain(|left| !listed.contains(&left.pid));
+        let listed = self.left().map(|left| left.pid).chain(self.signalled());
+        let listed = HashSet::from_iter(listed);
+        // Those with no pid stand for different processes.
+        more.retain(|left| match left.pid {
+            0 => !self.survivors.contains(left),
+            pid => !listed.contains(&pid),
+        });
         if !more.is_empty() {
             self.outcome = Outcome::Survivors;
         }
@@ -98,9 +98,22 @@ impl Verdict {
         self.cause = Some(causes.join("; "));
     }
 
+    /// The survivors, then the spared.
+    pub fn left(&self) -> impl Iterator<Item = &Left> {
+        self.survivors.iter().chain(&self.spared)
+    }
+
+    /// The pids that got a signal, and are not left.
+    pub fn stopped(&self) -> Vec<u32> {
+        let left = HashSet::from_iter(self.left().map(|left| left.pid));
+        let mut stopped = self.signalled();
+        stopped.retain(|pid| !left.contains(pid));
+        stopped
+    }
+
     /// Every pid that got a signal, once.
     pub fn signalled(&self) -> Vec<u32> {
-        let mut seen = foldhash::HashSet::default();
+        let mut seen = HashSet::default();
         self.terminated
             .iter()
             .chain(&self.killed)
@@ -141,6 +154,8 @@ impl From<Verdict> for model::Verdict {
     fn from(verdict: Verdict) -> Self {
         let (doubt, remark) = match verdict.outcome {
             Outcome::Unknown | Outcome::Pending => (Some(verdict.cause.unwrap_or_default()), None),
+            // It may be a doubt, which has to outlast the survivors if a later pass stops them.
+            Outcome::Survivors if !verdict.unseen => (verdict.cause, None),
             // Whoever knows better than a request that the job ran has no use for `unseen`.
             Outcome::Clean | Outcome::Survivors => {
                 (None, verdict.cause.filter(|_| !verdict.unseen))
@@ -161,5 +176,35 @@ impl From<Verdict> for model::Verdict {
             doubts: Vec::from_iter(doubt.map(|cause| Doubt::Reported(cause.into()))),
             remark,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Reason, Rights};
+
+    #[test]
+    fn a_doubt_outlasts_the_survivors_that_it_was_sent_with() {
+        let sent = Verdict::from(model::Verdict {
+            survivors: vec![Left::new(7, Reason::Running)],
+            ..model::Verdict::unknown(Doubt::EventsLost)
+        });
+        let later = model::Verdict {
+            terminated: vec![7],
+            ..Default::default()
+        };
+        let merged = model::Verdict::from(sent).merge(later);
+        assert_eq!(merged.outcome(), Outcome::Unknown);
+    }
+
+    #[test]
+    fn survivors_without_a_pid_are_each_listed_once() {
+        let mut verdict = Verdict::from(model::Verdict::default());
+        let both = [Left::withheld(Rights::default()), Left::outside(2)];
+        for left in both.iter().chain(&both) {
+            verdict.add_survivors(vec![left.clone()]);
+        }
+        assert_eq!(verdict.survivors, both);
     }
 }

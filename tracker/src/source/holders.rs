@@ -16,7 +16,7 @@ use crate::model::{FileId, Process};
 const DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Found {
+pub struct FoundHolders {
     /// In the order in which they were given.
     pub holders: Vec<Process>,
     /// Anybody can see that it is held, as with a port.
@@ -27,7 +27,7 @@ pub struct Found {
     pub fault: Option<io::Error>,
 }
 
-impl Found {
+impl FoundHolders {
     fn failed(error: io::Error) -> Self {
         Self {
             fault: Some(error),
@@ -47,7 +47,7 @@ impl Holders {
         Self { table, reader }
     }
 
-    pub async fn of_file(&self, processes: &[Process], file: FileId) -> Found {
+    pub async fn of_file(&self, processes: &[Process], file: FileId) -> FoundHolders {
         let read = move |table: &Table, pid| {
             let (id, holds) = table.holds(pid, file)?;
             Ok(holds.then_some((id, ())))
@@ -57,9 +57,13 @@ impl Holders {
 
     /// Those of the processes to which the path beside them means what it does to `viewer`. In a
     /// container or a sandbox, it can be another directory.
-    pub async fn sharing_paths(&self, places: Vec<(Process, Box<[u8]>)>, viewer: u32) -> Found {
+    pub async fn sharing_paths(
+        &self,
+        places: Vec<(Process, Box<[u8]>)>,
+        viewer: u32,
+    ) -> FoundHolders {
         if let Err(error) = self.table.place_of(viewer, b"/") {
-            return Found::failed(error);
+            return FoundHolders::failed(error);
         }
         let mut paths: HashMap<u32, Vec<Box<[u8]>>> = HashMap::default();
         let mut processes = Vec::new();
@@ -81,7 +85,7 @@ impl Holders {
     }
 
     /// In whichever network each of them is.
-    pub async fn of_port_anywhere(&self, processes: &[Process], port: u16) -> Found {
+    pub async fn of_port_anywhere(&self, processes: &[Process], port: u16) -> FoundHolders {
         let listeners = Listeners::default();
         let read = move |table: &Table, pid| {
             let (id, ports) = table.ports(pid, &listeners)?;
@@ -91,14 +95,14 @@ impl Holders {
     }
 
     /// In the network that `viewer` is in. A container's port of that number is another port.
-    pub async fn of_port(&self, processes: &[Process], port: u16, viewer: u32) -> Found {
+    pub async fn of_port(&self, processes: &[Process], port: u16, viewer: u32) -> FoundHolders {
         let wanted = match self.sockets_on(port, viewer).await {
-            Ok(sockets) if sockets.is_empty() => return Found::default(),
+            Ok(sockets) if sockets.is_empty() => return FoundHolders::default(),
             Ok(sockets) => sockets,
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 return self.of_port_anywhere(processes, port).await;
             }
-            Err(error) => return Found::failed(error),
+            Err(error) => return FoundHolders::failed(error),
         };
         let read = move |table: &Table, pid| {
             let found = table.holder_of(pid, |socket| wanted.contains(&socket))?;
@@ -136,11 +140,11 @@ impl Holders {
         &self,
         processes: &[Process],
         read: impl Fn(&Table, u32) -> io::Result<Option<(ProcessId, T)>> + Send + Sync + 'static,
-    ) -> (Found, Vec<T>) {
+    ) -> (FoundHolders, Vec<T>) {
         let pids = Vec::from_iter(processes.iter().map(|process| process.id.pid));
         let table = self.table.clone();
         let read = move |pid, depth| (depth == Depth::Full).then(|| read(&table, pid));
-        let (mut found, mut held) = (Found::default(), Vec::new());
+        let (mut found, mut held) = (FoundHolders::default(), Vec::new());
         for (process, reading) in processes.iter().zip(self.reader.read(&pids, read).await) {
             match reading
                 .flatten()

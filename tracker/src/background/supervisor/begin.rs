@@ -15,7 +15,7 @@ use super::{Supervisor, control};
 use crate::background::log::{PerStream, Stream};
 use crate::background::members::Members;
 use crate::background::notice::Notice;
-use crate::background::process::Process;
+use crate::background::process::HeldProcess;
 use crate::background::program::Recipe;
 use crate::background::record::{Record, StoppedBy, VERSION, timestamp};
 use crate::background::spec::{Adoption, JobSpec, Work};
@@ -43,7 +43,7 @@ pub fn begin(
     let dir = directory(&spec)?;
     let mut record = new_record(&spec, &dir, &watches)?;
     let ends_with = spec.ends_with.map(|pid| {
-        Process::open(pid)?.with_context(|| {
+        HeldProcess::open(pid)?.with_context(|| {
             Refused::new(format!(
                 "process {pid}, which the job is to end with, is not running"
             ))
@@ -94,7 +94,7 @@ pub fn begin(
         ) {
             Ok(pid) => {
                 job.record.pid = Some(pid);
-                job.record.identity = Process::open(pid)
+                job.record.identity = HeldProcess::open(pid)
                     .ok()
                     .flatten()
                     .and_then(|process| process.identity().ok());
@@ -210,10 +210,10 @@ fn new_record(spec: &JobSpec, dir: &Path, watches: &Watches) -> Result<Record> {
 }
 
 /// Fills in what is known of the process to adopt. Returns it if it still runs.
-fn examine(adoption: &Adoption, record: &mut Record) -> Result<Option<Process>> {
+fn examine(adoption: &Adoption, record: &mut Record) -> Result<Option<HeldProcess>> {
     (record.adopted, record.pid) = (true, Some(adoption.pid));
     let process = match adoption.exit {
-        None => Process::open(adoption.pid)?,
+        None => HeldProcess::open(adoption.pid)?,
         Some(_) => None,
     };
     if let Some(process) = &process {

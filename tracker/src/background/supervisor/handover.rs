@@ -1,25 +1,20 @@
 //! How a client forks a supervisor, and hands it its job.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
-use rustix::fs::OFlags;
+use anyhow::{Context, Result};
 
+use crate::background::adoption::EARLIER_OUTPUT;
 use crate::background::control::{self, Reply};
 use crate::background::log::PerStream;
 use crate::background::record::Record;
 use crate::background::spec::{JobSpec, Work};
 use crate::background::store::{Location, Store};
-use crate::background::{Refused, text};
 use crate::config::KEEP_VARIABLE;
 use crate::source::detach::detached;
-
-const EARLIER_OUTPUT: usize = 2 << 20;
 
 /// Forks a supervisor, and returns once it has the job in hand.
 pub(in crate::background) fn fork(
@@ -87,40 +82,5 @@ fn own_program() -> Result<PathBuf> {
         path
     } else {
         "/proc/self/exe".into()
-    })
-}
-
-/// Checks that `fd` is open in the right direction, and copies it for a supervisor to inherit.
-pub fn inheritable(fd: BorrowedFd, for_writing: bool) -> Result<OwnedFd> {
-    let (wrong, verb) = if for_writing {
-        (OFlags::RDONLY, "writing")
-    } else {
-        (OFlags::WRONLY, "reading")
-    };
-    let mode = rustix::fs::fcntl_getfl(fd)? & OFlags::RWMODE;
-    ensure!(
-        mode != wrong,
-        Refused::new(format!("it is not open for {verb}"))
-    );
-    Ok(rustix::io::dup(fd)?)
-}
-
-/// The last 2 MiB of a file or pipe, from a whole character on.
-pub fn earlier_output(mut file: File) -> io::Result<Vec<u8>> {
-    let mut is_cut = file.metadata()?.len() > EARLIER_OUTPUT as u64
-        && file.seek(SeekFrom::End(-(EARLIER_OUTPUT as i64))).is_ok();
-    let mut bytes = Vec::new();
-    while (&mut file)
-        .take(EARLIER_OUTPUT as u64)
-        .read_to_end(&mut bytes)?
-        > 0
-    {
-        is_cut |= bytes.len() > EARLIER_OUTPUT;
-        bytes.drain(..bytes.len().saturating_sub(EARLIER_OUTPUT));
-    }
-    Ok(if is_cut {
-        text::without_cut_start(&bytes).to_vec()
-    } else {
-        bytes
     })
 }

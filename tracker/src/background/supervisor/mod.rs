@@ -4,7 +4,7 @@
 mod begin;
 mod capture;
 mod events;
-pub mod handover;
+pub(super) mod handover;
 mod spawn;
 mod successor;
 
@@ -22,11 +22,12 @@ use self::capture::Capture;
 use self::events::{Event, Events};
 use self::successor::Successor;
 use super::control::{self, Caller, Reply, Request};
+use super::job::Job;
 use super::members::Members;
 use super::notice::{self, Notice};
 use super::record::{Record, Status, StoppedBy};
 use super::spec::JobSpec;
-use super::store::{Job, Store};
+use super::store::Store;
 use super::terminal::Recorder;
 use super::{Refused, StopOptions};
 use crate::launch::Meter;
@@ -90,6 +91,8 @@ struct Supervisor {
     is_dismissed: bool,
     reaps: usize,
     reap_again_at: Option<Instant>,
+    /// Those of the last reap, which a second try has to keep.
+    stop_options: StopOptions,
     /// What a full disk has kept from being written so far.
     is_unsaved: bool,
     unsent: VecDeque<Notice>,
@@ -121,6 +124,7 @@ impl Supervisor {
             is_dismissed: false,
             reaps: 0,
             reap_again_at: None,
+            stop_options: StopOptions::default(),
             is_unsaved: true,
             unsent: VecDeque::new(),
             write_again_at: None,
@@ -146,7 +150,10 @@ impl Supervisor {
         let now = Instant::now();
         self.capture.tick(now);
         if self.reap_again_at.take_if(|at| *at <= now).is_some() {
-            self.spawn_reap(StopOptions::default());
+            self.spawn_reap(StopOptions {
+                linger: Duration::ZERO,
+                ..self.stop_options
+            });
         }
         self.write_again_at.take_if(|at| *at <= now);
         self.flush();
@@ -274,6 +281,7 @@ impl Supervisor {
     fn reap(&mut self, options: StopOptions) {
         (self.job.record.status, self.job.record.reason) = (Status::Terminating, None);
         (self.is_unsaved, self.meter) = (true, None);
+        self.stop_options = options;
         self.spawn_reap(options);
     }
 
@@ -305,6 +313,9 @@ impl Supervisor {
             self.capture.finish();
             self.collect_notices();
             self.job.record.finish();
+            if outcome == Outcome::Unknown {
+                self.abandon_restart(anyhow!(self.job.record.summary()));
+            }
             // An end that a restart brings about is no news.
             if self.successor.is_none() || self.job.record.stopped_by.is_none() {
                 self.unsent.extend(Notice::of_end(&self.job.record));

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use crate::background::log::PerStream;
 use crate::background::program::Program;
 use crate::background::terminal;
-use crate::launch::Launch;
+use crate::launch::JobLaunch;
 use crate::source::detach::leading_a_terminal;
 
 /// The supervisor's ends of a job's streams.
@@ -23,7 +23,7 @@ pub struct Pipes {
 
 /// Returns the command's pid.
 pub fn spawn(
-    launcher: &Launch,
+    launcher: &JobLaunch,
     program: &Program,
     dir: &Path,
     pipes: &mut Pipes,

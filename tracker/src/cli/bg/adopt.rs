@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::args::Adopt;
 use crate::background::Refused;
+use crate::background::adoption;
 use crate::background::log::PerStream;
 use crate::background::record::Exit;
 use crate::background::spec::{Adoption, JobSpec, Work};
-use crate::background::supervisor::handover;
 
 /// The spec, and the descriptors that must stay open until it is forked.
 pub fn prepare(args: Adopt) -> Result<(JobSpec, Vec<OwnedFd>)> {
@@ -34,7 +34,7 @@ pub fn prepare(args: Adopt) -> Result<(JobSpec, Vec<OwnedFd>)> {
         let Some(number) = number else {
             return Ok(None);
         };
-        let copy = borrow(number).and_then(|fd| handover::inheritable(fd, for_writing));
+        let copy = borrow(number).and_then(|fd| adoption::inheritable(fd, for_writing));
         passed.push(copy.with_context(|| format!("cannot use descriptor {number}"))?);
         Ok(passed.last().map(AsRawFd::as_raw_fd))
     };
@@ -60,7 +60,7 @@ pub fn prepare(args: Adopt) -> Result<(JobSpec, Vec<OwnedFd>)> {
                 Some(number) => borrow(number)?.try_clone_to_owned()?.into(),
                 None => File::open(&path)?,
             };
-            Ok(handover::earlier_output(file)?)
+            Ok(adoption::earlier_output(file)?)
         };
         *earlier =
             read().with_context(|| Refused::new(format!("cannot read {}", path.display())))?;

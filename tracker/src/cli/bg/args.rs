@@ -51,7 +51,7 @@ pub enum Command {
     Update(Update),
     /// Wait until a job ends, prints a matching line, or listens on a port
     Wait(Wait),
-    /// Read the notices that wait, which takes them off the queue
+    /// Print the waiting notices, and take them off the queue
     Notices(Notices),
     /// Stop a job, and everything that it started
     Stop(Stop),
@@ -80,7 +80,7 @@ pub struct NewJob {
     /// The job's working directory
     #[arg(long, visible_alias = "cwd", value_name = "PATH")]
     dir: Option<PathBuf>,
-    /// Go on when the job that this one is started from ends
+    /// Keep this job running when the job that started it is reaped
     #[arg(long)]
     keep: bool,
     /// Stop the job when this process exits
@@ -89,13 +89,13 @@ pub struct NewJob {
     /// Label the job's notices, for `notices --inbox`
     #[arg(long, env = inbox::VARIABLE, hide_env_values = true, value_name = "NAME")]
     inbox: Option<String>,
-    /// The attention for exit status 0
+    /// How urgent the notice is for exit status 0
     #[arg(long, value_name = "ATTENTION", default_value = OnEnd::DEFAULT.on_success.name())]
     on_success: Attention,
-    /// The attention for any other status, or a crash
+    /// How urgent the notice is for any other status, or a crash
     #[arg(long, value_name = "ATTENTION", default_value = OnEnd::DEFAULT.on_failure.name())]
     on_failure: Attention,
-    /// The attention for a kill from outside
+    /// How urgent the notice is for a kill from outside
     #[arg(long, value_name = "ATTENTION", default_value = OnEnd::DEFAULT.on_kill.name())]
     on_kill: Attention,
     #[command(flatten)]
@@ -255,7 +255,7 @@ pub struct Start {
     #[command(flatten)]
     pub options: StartOptions,
     #[command(flatten)]
-    pub limits: crate::cli::limits::Limits,
+    pub limits: crate::cli::limits::LimitArgs,
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

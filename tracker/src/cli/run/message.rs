@@ -27,8 +27,7 @@ pub fn unexcused(result: &Verdict, args: &Args) -> Vec<u32> {
 
 /// `None` if there is nothing to tell.
 pub fn summary(result: &Verdict, was_cut_short: bool, args: &Args) -> Option<String> {
-    let mut stopped = result.signalled();
-    stopped.retain(|&pid| result.survivors.iter().all(|left| left.pid != pid));
+    let stopped = result.stopped();
     let list = |verb: &str, pids: &[u32]| {
         let what = if was_cut_short {
             count(pids.len(), "process", "processes")

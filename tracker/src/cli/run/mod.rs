@@ -15,12 +15,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::limits::Limits;
+use super::limits::LimitArgs;
 use super::output::say;
 use super::{Global, reap};
 use crate::config::{ASSISTANT_MARKER, JOB_MARKER, MarkerName, parse_duration};
 use crate::launch::relay::{self, Relay};
-use crate::launch::{DEFAULT_LINGER, Launch, Meter, Timeline, fresh_job, held_pipe, shown_command};
+use crate::launch::{
+    DEFAULT_LINGER, JobLaunch, Meter, Timeline, fresh_job, held_pipe, shown_command,
+};
 use crate::model::{self, JobLimits, JobUsage};
 use crate::protocol::{Exceeded, JobName, Leftover, Outcome, ReapParams, Verdict};
 use crate::reap::Launcher;
@@ -36,7 +38,7 @@ const REAP_VARIABLE: &str = "TRACKER_REAP";
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit status: the command's own, 128+N for signal N, 124 timed out, 125 our own failure, a failed \
+    after_help = "Exit status: the command's own, 128+N for signal N, 124 timed out, 125 tracker's own failure, a failed \
     --strict gate or a limit, 126 cannot run, 127 not found.\nWith TRACKER_REAP=0, leftovers are only reported."
 )]
 pub struct Args {
@@ -50,17 +52,17 @@ pub struct Args {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitArgs,
     /// Print the CPU time, memory, I/O and number of processes of the whole job
     #[arg(long)]
     stats: bool,
     /// Write the job's processes to this file, as a timeline that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Write the outcome to this file, as JSON
+    /// Write the report to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Print the outcome as a line of JSON on stderr, since stdout is the command's
+    /// Print the report as a line of JSON on stderr, since stdout is the command's
     #[arg(long)]
     json: bool,
     /// Remove this variable from the command's environment
@@ -152,7 +154,7 @@ fn supervise(global: &Global, args: &Args) -> Result<u8> {
         linger_ms: args.linger.unwrap_or(DEFAULT_LINGER).as_millis() as u64,
         ..args.options.params()
     };
-    let mut launch = Launch::new(global.socket().as_deref(), fresh_job(args.marker.clone())?)?;
+    let mut launch = JobLaunch::new(global.socket().as_deref(), fresh_job(args.marker.clone())?)?;
     launch.check(&params)?;
     if !only_report && let Err(error) = launch.guard(&params) {
         say(format_args!(
@@ -200,7 +202,7 @@ fn supervise(global: &Global, args: &Args) -> Result<u8> {
 /// Runs the command, and reaps its job.
 fn carry_out(
     args: &Args,
-    (launch, params): (&Launch, &ReapParams),
+    (launch, params): (&JobLaunch, &ReapParams),
     relay: &mut Relay,
     exceeded: &OnceLock<Exceeded>,
 ) -> Result<Ending> {
@@ -307,8 +309,11 @@ fn conclude(
 
 fn write_trace(file: File, timeline: Timeline, args: &Args, ending: &Ending) -> io::Result<()> {
     let verdict = &ending.verdict;
-    let signalled = verdict.terminated.iter().chain(&verdict.killed).copied();
-    let ended = Vec::from_iter(signalled.chain(ending.command.map(|(pid, _)| pid)));
+    let ended = Vec::from_iter(
+        verdict
+            .signalled()
+            .chain(ending.command.map(|(pid, _)| pid)),
+    );
     let recording = timeline.finish(&ended, &verdict.left().map(|left| left.pid).collect());
     if let Some(gap) = &recording.gap {
         say(format_args!("the trace may lack processes: {gap}"));
@@ -341,7 +346,7 @@ fn wait(
 /// A Ctrl-C meanwhile ends the linger, and a second one the grace. `ended` is `None` if it still runs.
 /// Also gives whether there was one.
 fn reap(
-    launch: &Launch,
+    launch: &JobLaunch,
     relay: &mut Relay,
     params: &ReapParams,
     command: &Child,
@@ -382,7 +387,7 @@ fn reap(
     (first.map(merge), was_hurried)
 }
 
-fn spawn(args: &Args, launch: &Launch) -> io::Result<Child> {
+fn spawn(args: &Args, launch: &JobLaunch) -> io::Result<Child> {
     launch.spawn(&args.command, |command| {
         args.unset
             .iter()

@@ -137,6 +137,7 @@ pub fn overview() -> Overview {
         total_bytes: total * MIB,
     };
     Overview {
+        warnings: Vec::new(),
         memory: Some(HostMemory {
             memory: fill(9300, 16_000),
             swap: fill(3990, 4096),

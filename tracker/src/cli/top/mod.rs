@@ -35,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     filter: Filter,
     /// Put the largest or oldest first
-    #[arg(long, value_name = "KEY", default_value = "rss")]
+    #[arg(long, value_name = "KEY", default_value = "memory")]
     sort: SortKey,
     /// The time between updates
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1s")]
@@ -74,9 +74,24 @@ pub fn run(global: &Global, args: Args) -> Result<u8> {
     if matches!(model.mode, Mode::Reaping(_)) {
         // With no daemon, this process is the one that reaps.
         say("waiting for the reap to end");
-        worker.finish();
+        finish_reap(&mut model, &mut worker)?;
     }
     ended.map(|()| exit::SUCCESS)
+}
+
+/// The reap may still be waiting behind an update.
+fn finish_reap(model: &mut Model, worker: &mut Worker) -> Result<()> {
+    while matches!(model.mode, Mode::Reaping(_)) {
+        if worker.is_idle() {
+            worker.ask(model.next_request().context("the reap was not sent")?);
+        }
+        match worker.answer()? {
+            Some(answer) => model.receive(answer, Instant::now()),
+            None => std::thread::sleep(POLL),
+        }
+    }
+    model.message.iter().for_each(say);
+    Ok(())
 }
 
 fn show(

@@ -110,7 +110,12 @@ impl Model {
         };
         self.cpu_percent = items(&update.overview).filter_map(percent).collect();
         (self.overview, self.pane_names) = (update.overview, update.pane_names);
-        self.trouble = self.overview.cause.clone();
+        self.trouble = (self
+            .overview
+            .cause
+            .as_ref()
+            .or(self.overview.warnings.first()))
+        .cloned();
         if let Some((_, is_fresh)) = &mut self.tree_of {
             *is_fresh = false;
         }

@@ -83,13 +83,6 @@ impl Worker {
             Err(TryRecvError::Disconnected) => bail!("the thread that asks the daemon has ended"),
         }
     }
-
-    /// Waits for the request that is under way.
-    pub fn finish(self) {
-        if self.is_busy {
-            let _ = self.answers.recv();
-        }
-    }
 }
 
 fn answer(backend: &mut Backend, params: &SummaryParams, request: Request) -> Answer {

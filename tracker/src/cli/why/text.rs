@@ -222,7 +222,7 @@ fn consequence(page: &Page, fate: &Fate, mark: &MarkInfo) -> String {
         (Some(true), _) => {
             return match &fate.left_unattended {
                 Some(why) => {
-                    format!("a reap by name would stop it, but no sweep, policy or hook: {why}")
+                    format!("a named reap would stop it, but no sweep, policy or hook: {why}")
                 }
                 None => "a reap would stop it: it carries the mark, and nothing keeps or spares it"
                     .into(),

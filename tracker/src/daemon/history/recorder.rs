@@ -40,7 +40,7 @@ impl Recorder {
         let (Some(store), verdict) = (&self.store, &report.verdict) else {
             return;
         };
-        let signalled = BTreeSet::from_iter(verdict.terminated.iter().chain(&verdict.killed));
+        let signalled = BTreeSet::from_iter(verdict.signalled());
         let is_idle = verdict.outcome() == Outcome::Clean && signalled.is_empty();
         if is_idle && verdict.spared.is_empty() && report.reap.why.is_none() {
             return;
@@ -67,7 +67,7 @@ impl Recorder {
 
         let touched = signalled
             .into_iter()
-            .filter_map(|pid| verdict.holdings.get(pid));
+            .filter_map(|pid| verdict.holdings.get(&pid));
         let mut others = BTreeSet::from_iter(touched.map(|holding| holding.uid));
         others.retain(|uid| ![subject.uid, job_uid].contains(uid));
         for uid in others.into_iter().take(MAX_USERS) {
@@ -90,13 +90,16 @@ fn part_of(verdict: &model::Verdict, uid: u32) -> model::Verdict {
     part.survivors.retain(|left| holding(&left.pid).is_some());
     part.leftovers.retain(|one| one.uid == Some(uid));
     (part.spared, part.doubts, part.remark, part.outside) = Default::default();
-    let freed = part.stopped().into_iter().filter_map(|pid| holding(&pid));
+    let freed = part
+        .stopped_or_to_stop()
+        .into_iter()
+        .filter_map(|pid| holding(&pid));
     part.freed_bytes = freed.map(|holding| holding.memory_bytes).sum();
     part
 }
 
 fn row(report: &Report, verdict: model::Verdict) -> Row {
-    let (note, stopped) = (&report.reap, verdict.stopped());
+    let (note, stopped) = (&report.reap, verdict.stopped_or_to_stop());
     let mut shares = BTreeMap::<u32, (usize, u64)>::new();
     for holding in stopped.iter().filter_map(|pid| verdict.holdings.get(pid)) {
         if shares.len() < MAX_USERS || shares.contains_key(&holding.uid) {

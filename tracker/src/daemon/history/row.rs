@@ -107,7 +107,11 @@ impl Row {
         }
         *reap = translated(reap, &inner)?;
         if !is_own {
-            reap.stopped = Some(model::Verdict::from(reap.result.clone()).stopped().len());
+            reap.stopped = Some(
+                model::Verdict::from(reap.result.clone())
+                    .stopped_or_to_stop()
+                    .len(),
+            );
         }
         Ok(Some(is_own))
     }

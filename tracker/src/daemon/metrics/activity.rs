@@ -67,7 +67,7 @@ impl Activity {
             .entry(marker.clone().unwrap_or_default())
             .or_default();
         if *report_only {
-            let processes = verdict.stopped().len();
+            let processes = verdict.stopped_or_to_stop().len();
             reaps.reports += u64::from(processes > 0);
             reaps.reported_processes += processes;
             return;

@@ -13,7 +13,7 @@ use crate::reap::plan::Plan;
 use crate::reap::{Evidence, Step};
 
 /// Why a member is left with its descendants, or why it may have to be.
-pub type Found = BTreeMap<ProcessId, Result<Excuse, Doubt>>;
+pub type Reasons = BTreeMap<ProcessId, Result<Excuse, Doubt>>;
 
 pub struct SharedServer<'a> {
     pub process: &'a Process,
@@ -26,8 +26,8 @@ pub fn find(
     plan: &Plan,
     wiring: &mut Wiring,
     evidence: &mut Evidence,
-) -> Step<Found> {
-    let (options, mut found) = (&scene.request.options, Found::new());
+) -> Step<Reasons> {
+    let (options, mut found) = (&scene.request.options, Reasons::new());
     if options.force && !options.spares_shared_servers() {
         return Ok(found);
     }
@@ -82,7 +82,7 @@ pub fn find(
 fn shared_servers<'a>(
     candidates: &[&'a Process],
     wiring: &mut Wiring,
-    found: &mut Found,
+    found: &mut Reasons,
     evidence: &mut Evidence,
 ) -> Step<Vec<SharedServer<'a>>> {
     let mut members = candidates.to_vec();

@@ -32,7 +32,7 @@ pub struct Leak {
 }
 
 #[derive(Default)]
-pub struct Found {
+pub struct FoundLeaks {
     pub leaks: Vec<Leak>,
     /// Those of the processes that were asked about.
     pub origins: HashMap<ProcessId, Origin>,
@@ -74,7 +74,12 @@ impl Search {
         }
     }
 
-    pub fn step(&mut self, markers: &Markers, view: &View, evidence: &mut Evidence) -> Step<Found> {
+    pub fn step(
+        &mut self,
+        markers: &Markers,
+        view: &View,
+        evidence: &mut Evidence,
+    ) -> Step<FoundLeaks> {
         let index = view.index;
         let orphans = match &mut self.orphans {
             Some(orphans) => orphans,
@@ -86,7 +91,10 @@ impl Search {
             unknown => {
                 let by_source = self.by_source.get_or_insert_with(|| {
                     let mut groups = BTreeMap::<_, Vec<_>>::new();
-                    for one in orphans.iter().filter_map(|&id| index.get(id)) {
+                    // By birth, as their records lie in memory.
+                    let mut ids = Vec::from_iter(orphans.iter().copied());
+                    ids.sort_unstable();
+                    for one in ids.into_iter().filter_map(|id| index.get(id)) {
                         groups
                             .entry(origins.only_source(one))
                             .or_default()
@@ -117,7 +125,7 @@ impl Search {
                     .map(|it| (it.uid, id.start)),
             );
         }
-        let (mut found, mut firsts, mut has_questions) = (Found::default(), Vec::new(), false);
+        let (mut found, mut firsts, mut has_questions) = (FoundLeaks::default(), Vec::new(), false);
         for process in ids.iter().filter_map(|&id| index.get(id)) {
             let id = process.id;
             let details = match evidence.programs.reading(id)? {

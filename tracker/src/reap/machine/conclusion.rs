@@ -207,7 +207,7 @@ impl Names {
     }
 
     fn add_to(mut self, verdict: &mut Verdict) {
-        let stopped = verdict.stopped();
+        let stopped = verdict.stopped_or_to_stop();
         let is_a_survivor = |pid| verdict.survivors.iter().any(|left| left.pid == pid);
         (self.leftovers).retain(|one| stopped.contains(&one.pid) || is_a_survivor(one.pid));
         let freed = stopped.iter().filter_map(|pid| self.holdings.get(pid));

@@ -171,7 +171,7 @@ impl Runaway {
             );
         }
         let (stopped, left) = (
-            plan.stopped(),
+            plan.stopped_or_to_stop(),
             HashSet::from_iter(plan.left().map(|it| it.pid)),
         );
         // Members that have exited since the sample stand in nobody's way.
