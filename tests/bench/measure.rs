@@ -14,10 +14,10 @@ pub fn timed(work: impl FnOnce()) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-/// Of a command that has to succeed each time.
-pub fn mean_time(command: &mut Command, runs: u32) -> f64 {
-    let once = |_| assert!(command.status().expect("start it").success());
-    timed(|| (0..runs).for_each(once)) / f64::from(runs)
+/// Of a command that has to succeed each time. A mean would be mostly the machine's rare stalls.
+pub fn median_time(command: &mut Command, runs: u32) -> f64 {
+    let once = |_| timed(|| assert!(command.status().expect("start it").success()));
+    Samples::from_iter((0..runs).map(once)).median()
 }
 
 /// The CPU time that all threads of a process have used, to the nanosecond.

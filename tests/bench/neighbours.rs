@@ -6,17 +6,17 @@ use std::os::unix::net::UnixStream;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tracker_tests::*;
 
-use crate::measure::{Target, cpu_time, mean_time, report, rounds};
+use crate::measure::{Target, cpu_time, median_time, report, rounds};
 
 const RUNS: u32 = 20;
 /// The daemon's, with its maps.
 const MEMORY_CAP: u64 = 128 << 20;
 const MAX_DESCRIPTORS: u64 = 256;
 
-/// The mean time of a neighbour's gate, which has to pass.
+/// The time of a neighbour's gate, which has to pass.
 fn gate(daemon: &Daemon) -> f64 {
     let mut run = daemon.tracker(["run", "--strict", "--", "true"]);
-    mean_time(run.user(User::nth(1)), RUNS)
+    median_time(run.user(User::nth(1)), RUNS)
 }
 
 fn assert_no_loss(daemon: &Daemon) {
@@ -124,6 +124,8 @@ pub fn ten_times_the_strain() {
         |daemon, size| {
             let _crowd = sleepers(size, "");
             gate(daemon);
+            // It has every process read, which the daemon otherwise does only after some seconds.
+            daemon.tracker(["jobs"]).run();
         },
     );
     growth(

@@ -9,7 +9,7 @@ use tracker_tests::{
 };
 
 use crate::crowd::Crowd;
-use crate::measure::{Target, mean_time, report, rounds, timed};
+use crate::measure::{Target, median_time, report, rounds, timed};
 
 const PROCESSES: usize = 1000;
 
@@ -73,9 +73,12 @@ pub fn run_true() {
     let mut crowd = Crowd::new();
     crowd.grow(10_000, "");
     let compare = |what: &str, run: &mut Command, runs: u32, target| {
-        let mean = |command: &mut Command| mean_time(command, runs);
+        let median = |command: &mut Command| median_time(command, runs);
         let [run, timeout] = rounds(7, || {
-            [mean(run), mean(Command::new("timeout").args(["9", "true"]))]
+            [
+                median(run),
+                median(Command::new("timeout").args(["9", "true"])),
+            ]
         });
         println!("tracker run {what} {run}, timeout {timeout}");
         report("against timeout", &run.over(&timeout), "x", target);
