@@ -30,7 +30,8 @@ pub fn tests(suite: &mut Suite) {
         .needs(Kind::Podman.needs());
     suite
         .test(events_name_even_the_shortest_process)
-        .needs(with_probes.clone());
+        .needs(with_probes.clone())
+        .exclusive();
     suite
         .test(a_hook_waits_for_the_owner_inside)
         .needs(with_probes.clone());
@@ -219,6 +220,7 @@ fn a_mounted_directory_outlives_a_restart() {
     );
 }
 
+/// A process of another test that ends before it is placed would bring a `lost` event.
 fn events_name_even_the_shortest_process() {
     let daemon = Daemon::start(Source::Ebpf);
     let sandbox = Sandbox::new(&daemon);
