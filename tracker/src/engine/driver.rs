@@ -82,6 +82,7 @@ pub trait Host {
         let unread = self.refresh(ids).await;
         let deliver = |host: &Self, view: &View| {
             let mut reap = locked(reap);
+            reap.review_batch(view);
             for (&id, handle) in ids.iter().zip(handles) {
                 let reread = match reap.is_for_a_user() {
                     _ if unread.contains(&id.pid) => {

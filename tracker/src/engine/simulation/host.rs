@@ -281,7 +281,7 @@ impl Host for SimulatedHost {
         // A signal does nothing to a process that has exited.
         if process.runs() {
             let (_, judge) = self.running.as_ref().expect("only a reap signals");
-            judge.signal(process, signal, world, self.feed.followed_since.is_some());
+            judge.signal(process, signal, world, &self.feed);
             world.deliver(handle.pid, signal);
         }
         self.signals.borrow_mut().push((world.now, *handle, signal));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracker_common::ProcessId;
 
+use super::feed::Feed;
 use super::world::{Proc, REAPER, World};
 use crate::model::{Basis, BootTime, Outcome, Trigger, Verdict};
 use crate::reap::{Goal, ReapCondition, ReapRequest, Signal};
@@ -99,8 +100,9 @@ impl Judge {
         self.at_last_look = members.cloned().collect();
     }
 
-    /// `sees_execs`: the source reports each exec. A scan cannot tell one that keeps the name.
-    pub fn signal(&self, process: &Proc, signal: Signal, world: &World, sees_execs: bool) {
+    pub fn signal(&self, process: &Proc, signal: Signal, world: &World, feed: &Feed) {
+        // A scan cannot tell an exec that keeps the name.
+        let sees_execs = feed.followed_since.is_some();
         let (options, now) = (&self.request.options, world.now);
         let wrong =
             |what: &str| panic!("{signal:?} went to {what}: {}", self.scene(process, world));
@@ -122,6 +124,7 @@ impl Judge {
                 one.is_kept(now) && one.kept_at < self.began && !options.include_kept;
             (is_used(one) || has_been_kept)
                 && one.is_followed
+                && !self.is_hidden(one, world, feed)
                 && !one.has_had_a_signal
                 && self.has_to_go(one, world)
                 && !self.is_protected(one)
@@ -169,19 +172,36 @@ impl Judge {
         }
     }
 
-    fn has_excuse(&self, process: &Proc, world: &World) -> bool {
+    /// Whether the source cannot show that the member is wanted. A named reap goes on all the same.
+    fn is_hidden(&self, member: &Proc, world: &World, feed: &Feed) -> bool {
+        let shown = feed.index.get(feed.id_of(member));
+        let is_shown =
+            shown.is_some_and(|it| member.is_in_use || it.is_kept_at_all(world.now.nanos()));
+        let mut line = world.line(member).take_while(|up| Some(up.id) != self.root);
+        let is_scanned_subtree = self.root.is_some() && feed.followed_since.is_none();
+        (!is_shown && !feed.gaps.is_empty() && !self.request.options.unattended)
+            || (is_scanned_subtree && !line.all(Proc::runs))
+    }
+
+    fn has_excuse(&self, process: &Proc, world: &World, basis: Basis) -> bool {
         // Under a scan, a process that shares pid and tick with one that is left is left with it.
         let shares_an_id = |id: &ProcessId| id.coarse() == process.id.coarse();
         self.is_protected(process)
             || self.protected.iter().any(shares_an_id)
-            || !self.is_command(process) && self.wanted(world).iter().any(shares_an_id)
+            || !self.is_command(process) && self.wanted(world, basis).iter().any(shares_an_id)
     }
 
     /// The processes that have had a reason of their own to be left, and all that they need.
-    fn wanted(&self, world: &World) -> BTreeSet<ProcessId> {
+    fn wanted(&self, world: &World, basis: Basis) -> BTreeSet<ProcessId> {
         let options = &self.request.options;
+        // A verdict names only pids, so a process that its pass missed can be taken for one it left.
+        let has_a_pid_that_was_left = |one: &Proc| {
+            let passes = self.request.launcher.earlier.iter();
+            (passes.flat_map(|pass| &pass.verdict.spared)).any(|left| left.pid == one.id.pid)
+        };
         let has_own_reason = |one: &&Proc| {
             (!options.include_kept && one.is_kept(self.began))
+                || (!one.is_followed && has_a_pid_that_was_left(one))
                 || (!options.spare.is_empty() && world.has_served.contains(&one.id))
                 || (one.is_in_use
                     && !options.force
@@ -192,10 +212,12 @@ impl Judge {
         let mut reached = BTreeSet::new();
         while let Some((one, in_full)) = pending.pop() {
             if reached.insert((one.id, in_full)) {
-                let children = world
-                    .past
-                    .values()
-                    .filter(|child| in_full && child.parent == one.id);
+                // A scan takes the children of an earlier process with that pid and tick for its own.
+                let is_its = |child: &&Proc| match basis {
+                    Basis::Lineage => child.parent == one.id,
+                    Basis::Scan => child.parent.coarse() == one.id.coarse(),
+                };
+                let children = world.past.values().filter(|_| in_full).filter(is_its);
                 pending.extend(children.map(|child| (child, true)));
                 pending.extend(one.reader.map(|reader| (&world.past[&reader], true)));
                 let parent = world.past.get(&one.parent).filter(|_| options.unattended);
@@ -232,7 +254,7 @@ impl Judge {
                 }
             };
             assert!(
-                !is_there || self.has_excuse(now, world),
+                !is_there || self.has_excuse(now, world, verdict.basis),
                 "clean, with this member left: {}\n{verdict:?}",
                 self.scene(now, world)
             );

@@ -18,9 +18,26 @@ use scenarios::Scenario;
 /// `FIRST..END`, in place of the quick batch.
 const SEEDS: &str = "TRACKER_SIMULATION_SEEDS";
 const QUICK: Range<u64> = 0..3000;
-/// Seeds that do what few do. In the first four, two processes share a scan's id at the worst moment.
-/// In the last, a lost event hides a member that is in use.
-const RARE: [u64; 5] = [9547, 104_196, 105_877, 132_704, 875_554];
+/// Seeds that do what few do.
+const RARE: [u64; 11] = [
+    // Two processes share a scan's id at the worst moment.
+    9547,
+    104_196,
+    105_877,
+    132_704,
+    1_798_693_472_220_424_435,
+    // A lost event hides a member that is in use.
+    875_554,
+    // A lost event hides the keep of a member that needs an older one.
+    1_798_693_745_354_465_856,
+    // A lost fork, or a parent that exits before a scan, hides such a member altogether.
+    3_000_068_961,
+    4_000_110_154,
+    // A process that the probes missed gets the pid of one that they left.
+    1_798_693_744_321_105_162,
+    // A member exits under the look that confirms a deferred reap.
+    1_798_693_471_242_931_988,
+];
 
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var(SEEDS).ok()?;

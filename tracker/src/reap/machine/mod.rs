@@ -300,6 +300,13 @@ impl Reap {
         !self.request.options.rights.is_root()
     }
 
+    /// Call it once those of the last [`Action::Signal`] have been read again, before any is checked.
+    /// One that turns out to be kept may need the others, even those that come before it.
+    pub fn review_batch(&mut self, view: &View) {
+        let mut batch = self.aimed_at.keys().filter_map(|&id| view.index.get(id));
+        self.is_plan_stale |= batch.any(|one| own_excuse(&self.request, view, one).is_some());
+    }
+
     /// Whether to signal a process of the last [`Action::Signal`]. The driver has opened a handle on
     /// its pid and then read it again, so if it is still the same process, the handle is its own.
     /// `reread` is unreadable if that failed, and holds its credentials where they are needed.
@@ -332,8 +339,6 @@ impl Reap {
         let may_be_a_server = process.execs != planned.execs
             && matches!(self.stage, Stage::Sending(Signal::Term, ..))
             && !request.options.force;
-        // One that turns out to be kept may need the others.
-        self.is_plan_stale |= own_excuse(request, view, process).is_some();
         if self.is_plan_stale
             || !self.survey.members.includes(request, view.index, process)
             || (!request.launcher.ran(process)

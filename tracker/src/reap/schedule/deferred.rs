@@ -181,6 +181,10 @@ impl DeferredReap {
             let plan = survey.look(request, view, evidence)?.plan;
             return Ok(match plan.stop.is_empty() {
                 false => Readiness::Now,
+                // Most such doubts are gone at the next look. One that stays must not cost a look a second.
+                true if plan.has_passing_doubts() && view.now < self.not_before + RECHECK => {
+                    Readiness::NotBefore(view.now + RETRY)
+                }
                 true if plan.is_any_in_use() || plan.has_passing_doubts() => {
                     Readiness::NotBefore(view.now + RECHECK)
                 }
