@@ -15,6 +15,12 @@ pub fn tests(suite: &mut Suite) {
     suite
         .test(a_command_inherits_no_lifted_memory_limit)
         .needs(bpf);
+    // Only this processor has a tracepoint for it.
+    if cfg!(target_arch = "x86_64") {
+        suite
+            .test(no_probe_reads_through_a_null_pointer)
+            .needs([Need::Bpf, Need::Program("unshare")]);
+    }
     suite
         .test(too_low_a_memory_limit_is_named)
         .needs(bpf)
@@ -43,6 +49,27 @@ fn only_lockdown_drops_probes_and_lineage_holds() {
     let judge = Judge::finished(sh("env -i setsid sleep 600 &").mark(&mark));
     assert_eq!(daemon.reap(&mark).exits(0).json()["basis"], "lineage");
     judge.assert_empty();
+}
+
+/// Linux 5.10 can panic on such a fault. The leader of a session with no terminal invites one.
+fn no_probe_reads_through_a_null_pointer() {
+    let _daemon = Daemon::start(Source::Ebpf);
+    let script = format!(
+        "set -e; mkdir tracefs; mount -t tracefs none tracefs; own=tracefs/instances/{}
+         mkdir $own; trap 'rmdir $own' EXIT; faults=$own/events/exceptions/page_fault_kernel
+         echo 'comm == \"sleep\"' > $faults/filter; echo 1 > $faults/enable
+         setsid sleep 0; echo 0 > $faults/enable; cat $own/trace",
+        fresh()
+    );
+    write_file("trace.sh", script);
+    let trace = sh("unshare -m sh trace.sh").run().exits(0).stdout;
+    let address = |line: &str| {
+        let digits = line.split_once("address=0x")?.1.split(' ').next()?;
+        u64::from_str_radix(digits, 16).ok()
+    };
+    // An exec always faults on the memory of the new program.
+    let lowest = trace.lines().filter_map(address).min();
+    assert!(lowest >= Some(4096), "{trace}");
 }
 
 fn a_command_inherits_no_lifted_memory_limit() {

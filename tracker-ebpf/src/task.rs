@@ -16,7 +16,8 @@ pub fn offsets() -> &'static Offsets {
     &settings().offsets
 }
 
-/// A pointer to a kernel structure whose type the verifier knows.
+/// A pointer to a kernel structure whose type the verifier knows. It is never null: older kernels
+/// take a page fault for such a load, and in a program that has subprograms they can panic on it.
 #[derive(Clone, Copy)]
 struct Kernel(*const u8);
 
@@ -24,13 +25,24 @@ impl Kernel {
     #[inline(always)]
     fn read<T: Copy>(self, offset: u32) -> T {
         // SAFETY: the offset is a constant to the verifier, which checks it against the
-        // structure's BTF. A load through a null pointer gives 0.
+        // structure's BTF.
         unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
     }
 
+    /// Only for a pointer that is always set.
     #[inline(always)]
     fn follow(self, offset: u32) -> Self {
         Self(self.read(offset))
+    }
+
+    /// What `read` finds behind a pointer, or zeros if that is null.
+    #[inline(always)]
+    fn behind<T: Default>(self, offset: u32, read: impl FnOnce(Self) -> T) -> T {
+        let target = self.follow(offset);
+        match target.0.is_null() {
+            true => T::default(),
+            false => read(target),
+        }
     }
 }
 
@@ -123,9 +135,9 @@ impl Task {
     /// How deep its pid namespace is nested.
     #[inline(always)]
     pub fn pid_level(self) -> u32 {
-        self.0
-            .follow(offsets().task_thread_pid)
-            .read(offsets().pid_level)
+        (self.0).behind(offsets().task_thread_pid, |pid| {
+            pid.read(offsets().pid_level)
+        })
     }
 
     /// The address of its `struct pid`.
@@ -142,15 +154,17 @@ impl Task {
     /// The user addresses of the environment.
     #[inline(always)]
     pub fn environment(self) -> Range<u64> {
-        let memory = self.0.follow(offsets().task_mm);
-        memory.read(offsets().mm_env_start)..memory.read(offsets().mm_env_end)
+        self.0.behind(offsets().task_mm, |memory| {
+            memory.read(offsets().mm_env_start)..memory.read(offsets().mm_env_end)
+        })
     }
 
     /// The user addresses of the arguments.
     #[inline(always)]
     pub fn arguments(self) -> Range<u64> {
-        let memory = self.0.follow(offsets().task_mm);
-        memory.read(offsets().mm_arg_start)..memory.read(offsets().mm_arg_end)
+        self.0.behind(offsets().task_mm, |memory| {
+            memory.read(offsets().mm_arg_start)..memory.read(offsets().mm_arg_end)
+        })
     }
 
     /// The address of its `fs_struct`.
@@ -166,11 +180,12 @@ impl Task {
         if signal.read::<u32>(offsets().signal_leader) == 0 {
             return [0; 2];
         }
-        let terminal = signal.follow(offsets().signal_tty);
-        [
-            terminal.read(offsets().tty_name),
-            terminal.read(offsets().tty_name + 8),
-        ]
+        signal.behind(offsets().signal_tty, |terminal| {
+            [
+                terminal.read(offsets().tty_name),
+                terminal.read(offsets().tty_name + 8),
+            ]
+        })
     }
 
     #[inline(always)]

@@ -29,6 +29,7 @@ const QUICK: &[&str] = &[
     "escapes::reap_stops::cleared_environment::ebpf",
     "escapes::reap_stops::leader_thread_exits::ebpf",
     "kernels::a_command_inherits_no_lifted_memory_limit",
+    "kernels::no_probe_reads_through_a_null_pointer",
     "kernels::only_lockdown_drops_probes_and_lineage_holds",
     "limits::a_mark_deep_in_a_large_environment::ebpf",
     "preexisting::a_new_marker_is_inherited_with_its_keeps",

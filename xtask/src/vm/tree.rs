@@ -14,7 +14,7 @@ use crate::shell::{self, command};
 
 /// Every Debian system has these.
 const BASE_PROGRAMS: &str = "basename cat chmod cp cut date dd dirname echo env false flock grep \
-    head id ln ls mkdir mkfifo mount mv nohup nsenter printenv printf readlink rm sed seq setpriv setsid \
+    head id ln ls mkdir mkfifo mount mv nohup nsenter printenv printf readlink rm rmdir sed seq setpriv setsid \
     sh sleep sort stty tail tee test timeout touch tr true umount unshare wc yes";
 /// The packages that hold those, and the library that Rust's programs unwind with.
 const BASE_PACKAGES: &str = "coreutils dash grep libgcc-s1 mount sed util-linux";
