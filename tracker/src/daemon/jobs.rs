@@ -198,11 +198,7 @@ impl Service {
         verdict: &mut Verdict,
     ) {
         let tracking = shared.lock().await;
-        let left = verdict
-            .survivors
-            .iter()
-            .chain(&verdict.spared)
-            .take(MAX_DESCRIBED);
+        let left = verdict.left().take(MAX_DESCRIBED);
         let live = left.filter_map(|left| tracking.index.by_pid(left.pid));
         let excerpt = Excerpt::of(&tracking, caller, live);
         drop(tracking);

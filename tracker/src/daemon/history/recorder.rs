@@ -136,8 +136,7 @@ fn abridge(mut verdict: Verdict) -> (Verdict, usize) {
     let signalled: usize = signalled.map(cut).sum();
     let omitted = signalled + cut(&mut verdict.survivors) + cut(&mut verdict.spared);
     let mut listed = verdict.signalled();
-    let left = verdict.survivors.iter().chain(&verdict.spared);
-    listed.extend(left.map(|left| left.pid));
+    listed.extend(verdict.left().map(|left| left.pid));
     verdict.names.retain(|pid, _| listed.contains(pid));
     verdict.nestings.retain(|pid, _| listed.contains(pid));
     verdict.leftovers.truncate(RECORDED_LEFTOVERS);
